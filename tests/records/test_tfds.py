@@ -126,6 +126,39 @@ def test_the_oldest_folders_have_neither_lengths_nor_features(numbers):
     assert [row["n"].tolist() for row in records.open_tfds(numbers, "train[60%:]")] == [[3], [4]]
 
 
+def test_an_inferred_feature_may_lie_below_another(tmp_path):
+    folder = write_folder(tmp_path, None, [[{"image": b"png", "image/id": 1, "box/x": 2}]])
+    assert list(records.open_tfds(folder)) == [{"image": b"png", "image/id": 1, "box": {"x": 2}}]
+
+
+def test_a_label_that_no_file_could_be_named_after_has_no_class_names(tmp_path):
+    features = dict.fromkeys(["a\0", "b" * 300], feature("ClassLabel"))
+    assert records.open_tfds(write_folder(tmp_path, features, [[]])).class_names == {}
+
+
+def test_all_of_no_splits_is_refused(numbers):
+    edit(numbers / "dataset_info.json", lambda info: info.pop("splits"))
+    with pytest.raises(ValueError, match="no split 'all', only none"):
+        records.open_tfds(numbers, "all")
+
+
+def test_records_without_columns_are_still_counted(numbers):
+    assert records.read_examples(records.open_tfds(numbers, columns=[])).read_all().num_rows == 5
+
+
+@pytest.mark.parametrize(
+    ("described", "message"),
+    [
+        (sequence(tensor("int8"), 0), "is impossible"),
+        (sequence(tensor("int8", None), 1 << 30), "does not fill"),
+        (tensor("int8", 1 << 30, optional=True), "does not fill"),
+    ],
+)
+def test_sizes_that_no_bytes_vouch_for_are_refused(tmp_path, described, message):
+    with pytest.raises(SchemaError, match=message):
+        list(records.open_tfds(write_folder(tmp_path, {"x": described}, [[{}]])))
+
+
 def test_shards_are_named_by_the_template(numbers):
     (numbers / "train").mkdir()
     for shard in range(3):
@@ -210,6 +243,14 @@ def test_a_shard_that_is_shorter_than_listed_is_noticed(numbers):
             read(source)
 
 
+MANY = {"name": "train", "numShards": 50_001}
+TEXT = feature("Text")
+
+
+def dict_of(features):
+    return feature("FeaturesDict", **features)
+
+
 @pytest.mark.parametrize(
     ("name", "text", "message"),
     [
@@ -217,12 +258,19 @@ def test_a_shard_that_is_shorter_than_listed_is_noticed(numbers):
         ("dataset_info.json", "[]", "not as TFDS writes it"),
         ("dataset_info.json", '{"splits": [{"numShards": 1}]}', "lacks 'name'"),
         ("dataset_info.json", '{"splits": [{"name": "a", "numShards": 1e12}]}', "impossible"),
+        ("dataset_info.json", json.dumps({"name": "a", "splits": [MANY] * 2}), "impossible"),
+        ("dataset_info.json", '{"splits": [{"name": "a", "shardLengths": [1e30]}]}', "impossible"),
+        ("dataset_info.json", '{"splits": [{"name": 1}]}', "1 cannot be part of a file's name"),
+        ("dataset_info.json", json.dumps({"name": "\0", "splits": [MANY]}), "a file's name"),
         ("dataset_info.json", '{"fileFormat": "array_record"}', "array_record files"),
         ("features.json", "[" * 100_000, "not as TFDS writes it"),
         ("features.json", '{"tensor": {}}', "lacks 'dtype'"),
         ("features.json", '{"sequence": {"feature": ' * 40 + "{}" + "}}" * 40, "32 deep"),
+        ("features.json", '{"text": {}}', "a feature has no name"),
+        ("features.json", json.dumps(dict_of({"\ud800": TEXT})), "surrogates"),
+        ("features.json", json.dumps(dict_of({"a/b": TEXT, "a": dict_of({"b": TEXT})})), "'a/b'"),
     ],
-    ids=range(8),
+    ids=range(15),
 )
 def test_damaged_metadata_is_named(numbers, name, text, message):
     (numbers / name).write_text(text)

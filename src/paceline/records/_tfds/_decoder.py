@@ -29,10 +29,7 @@ class LeafDecoder(Decoder):
     def schema(self) -> "pa.Schema":
         import pyarrow as pa
 
-        return pa.schema(
-            (leaf.name, arrow_type(leaf.dtype, (*leaf.sequences, *leaf.shape)))
-            for leaf in self.leaves
-        )
+        return pa.schema((leaf.name, arrow_type(leaf.dtype, leaf.sizes)) for leaf in self.leaves)
 
     def to_nests(self, payloads: Payloads) -> dict[str, Nest]:
         """Return the values as they are stored, under their keys. They stay in Arrow's arrays."""
@@ -43,6 +40,8 @@ class LeafDecoder(Decoder):
     def to_arrow(self, payloads: Payloads) -> "pa.RecordBatch":
         import pyarrow as pa
 
+        if not self.leaves:
+            return self._stored.to_arrow(payloads)  # No column is there to carry the count of rows.
         arrays = [tensors.to_arrow() for tensors in self._restore(payloads)]
         return pa.RecordBatch.from_arrays(arrays, schema=self.schema)
 

@@ -18,6 +18,9 @@ from paceline.records._sources import MAX_SHARDS, Part, find_files, kind_of
 INFO = "dataset_info.json"
 MAX_METADATA_SIZE = 256 << 20
 
+_MAX_RECORDS = 1 << 48
+_MAX_UNLISTED_SHARDS = 100_000  # A bare count is a few bytes, which vouch for nothing.
+_NAME = re.compile(r"[^\0\ud800-\udfff]{1,1024}")
 _TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
 _BOUND = r"(-?\d[\d_]{0,24}(?:\.\d+)?)(%|shard)?"
 _SLICE = re.compile(rf"([\w-]+)(?:\[(?:{_BOUND})?(:)?(?:{_BOUND})?\])?")
@@ -66,35 +69,42 @@ def find_version(folder: str) -> str:
 
 
 def read_splits(folder: str) -> dict[str, Split]:
-    path, splits = f"{folder}/{INFO}", {}
+    path, splits, unlisted = f"{folder}/{INFO}", {}, 0
     with parsing(path) as info:
         if (file_format := info.get("fileFormat", "tfrecord")) != "tfrecord":
             raise CorruptDataError(f"the shards are {file_format} files, not TFRecord", path=path)
         for split in info.get("splits", []):
             lengths = [int(length) for length in split.get("shardLengths", [])]
             count = len(lengths) or int(split.get("numShards", 0))
-            if min(lengths, default=0) < 0 or count > MAX_SHARDS:
+            unlisted += count - len(lengths)
+            is_countable = min([count, *lengths]) >= 0 and sum(lengths) <= _MAX_RECORDS
+            if not is_countable or count > MAX_SHARDS or unlisted > _MAX_UNLISTED_SHARDS:
                 raise ValueError(f"the shards of {split['name']!r} are impossible")
-            template = split.get("filepathTemplate", _TEMPLATE)
-            names = [
-                _shard_name(template, info["name"], split["name"], n, count) for n in range(count)
-            ]
-            splits[split["name"]] = Split([f"{folder}/{name}" for name in names], lengths or None)
+            name = _checked_name(split["name"])
+            template = _checked_name(split.get("filepathTemplate", _TEMPLATE))
+            files = (_shard_name(template, info["name"], name, n, count) for n in range(count))
+            splits[name] = Split([f"{folder}/{file}" for file in files], lengths or None)
     return splits
+
+
+def _checked_name(name: object) -> str:
+    if not isinstance(name, str) or not _NAME.fullmatch(name):
+        raise ValueError(f"{name!r:.80} cannot be part of a file's name")
+    return name
 
 
 def _shard_name(template: str, dataset: str, split: str, shard: int, count: int) -> str:
     width = max(5, len(str(count)))
     index, total = f"{shard:0{width}}", f"{count:0{width}}"
     values = {
-        "DATASET": dataset,
+        "DATASET": _checked_name(dataset),
         "SPLIT": split,
         "FILEFORMAT": "tfrecord",
         "SHARD_INDEX": index,
         "NUM_SHARDS": total,
         "SHARD_X_OF_Y": f"{index}-of-{total}",
     }
-    return re.sub(r"\{(\w+)\}", lambda match: values[match[1]], template)
+    return _checked_name(re.sub(r"\{(\w+)\}", lambda match: values[match[1]], template))
 
 
 def parts_of(folder: str, spec: str) -> list[Part]:
@@ -104,7 +114,7 @@ def parts_of(folder: str, spec: str) -> list[Part]:
 def select(splits: dict[str, Split], spec: str) -> list[Part]:
     """Return the records that a spec such as `train[:80%]+test` names, in that order."""
     terms = [term.strip() for term in spec.split("+")]
-    terms = [name for term in terms for name in (splits if term == "all" else [term])]
+    terms = [name for term in terms for name in (splits if term == "all" and splits else [term])]
     parts = []
     for term in terms:
         if not (match := _SLICE.fullmatch(term)):

@@ -6,6 +6,7 @@ older one has `{"type": "...Tensor", "content": {...}}`. The contents differ mos
 
 import json
 import math
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -61,6 +62,11 @@ class Leaf:
         return "/".join(self.path)
 
     @property
+    def sizes(self) -> Shape:
+        """Those of its sequences, and then of a tensor."""
+        return *self.sequences, *self.shape
+
+    @property
     def has_stored_shape(self) -> bool:
         return self.encoding in ("bytes", "zlib") and self.shape.count(None) > 1
 
@@ -72,7 +78,17 @@ class Leaf:
 def read_leaves(path: str) -> list[Leaf]:
     with parsing(path) as root:
         leaves = [replace(leaf, problem=_problem(leaf)) for leaf in _walk(root, Leaf(()))]
+        _check_names(leaves)
     return sorted(leaves, key=lambda leaf: leaf.path)
+
+
+def _check_names(leaves: list[Leaf]) -> None:
+    if not all(leaf.path for leaf in leaves):
+        raise ValueError("a feature has no name")
+    for name, count in Counter(leaf.name for leaf in leaves).items():
+        name.encode()  # JSON can hold half of a surrogate pair, which raises here.
+        if count > 1:
+            raise ValueError(f"{count} features are called {name!r}")
 
 
 def _walk(node: Any, place: Leaf) -> Iterator[Leaf]:
@@ -107,9 +123,7 @@ def _walk(node: Any, place: Leaf) -> Iterator[Leaf]:
         case "audio" | "tensor":
             yield replace(
                 place,
-                dtype={"string": "bytes", "object": "bytes"}.get(
-                    content["dtype"], content["dtype"]
-                ),
+                dtype="bytes" if content["dtype"] in ("string", "object") else content["dtype"],
                 shape=_shape(content),
                 encoding=(content.get("encoding") or "none").lower(),
                 is_optional=bool(content.get("optional")),
@@ -169,9 +183,9 @@ def _problem(leaf: Leaf) -> str | None:
         return f"its encoding {leaf.encoding!r} is unknown"
     if leaf.dtype not in NUMBER_DTYPES and (leaf.dtype, leaf.encoding) != ("bytes", "none"):
         return f"its dtype {leaf.dtype!r} has no counterpart in Arrow"
-    if 0 in leaf.shape or known_size((*leaf.sequences, *leaf.shape)) >= 1 << 31:
-        return f"its shape {leaf.shape} is impossible"
-    is_ambiguous = (*leaf.sequences, *leaf.shape).count(None) > 1 or len(leaf.sequences) > 1
+    if not 0 < known_size(leaf.sizes) < 1 << 31:
+        return f"its shape {leaf.sizes} is impossible"
+    is_ambiguous = leaf.sizes.count(None) > 1 or len(leaf.sequences) > 1
     if leaf.encoding == "none" and None in leaf.shape and is_ambiguous:
         return "it has several unknown sizes, and TFDS did not store them"
     return leaf.problem

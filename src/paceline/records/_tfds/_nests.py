@@ -17,6 +17,12 @@ from paceline.records._tfds._leaves import Leaf, known_size
 
 Counts = NDArray[np.int64]
 
+MAX_EMPTY_LISTS = 1 << 20
+"""In a tensor of no values, whose bytes vouch for none of its sizes."""
+
+_MAX_STAND_IN = 1 << 22
+"""The values that are made up for an optional tensor that is absent."""
+
 
 class Nest(NamedTuple):
     """Rows of lists of lists, to any depth."""
@@ -87,6 +93,8 @@ def _default(leaf: Leaf, key: Key) -> list[Any] | None:
     """Return what TFDS puts in the place of an optional tensor that is absent."""
     if not leaf.is_optional or leaf.sequences or leaf.encoding != "none" or key.is_open:
         return None
+    if key.width > _MAX_STAND_IN:
+        return None
     if leaf.dtype in ("bytes", "bool"):
         return [b"" if leaf.dtype == "bytes" else 0] * key.width
     limits = np.finfo(leaf.dtype) if "float" in leaf.dtype else np.iinfo(leaf.dtype)
@@ -104,8 +112,7 @@ def _unpack(leaf: Leaf, key: Key, stored: Mapping[str, Values]) -> Nest:
 
     def require(fits: NDArray[np.bool_]) -> None:
         if not fits.all():
-            shape = (*leaf.sequences, *leaf.shape)
-            why = f"feature {key.name!r} does not fill the shape {shape} that features.json gives"
+            why = f"feature {key.name!r} does not fill the shape {leaf.sizes} of features.json"
             raise BadRecord(int(fits.argmin()), False, why)
 
     if ragged:
@@ -126,6 +133,7 @@ def _unpack(leaf: Leaf, key: Key, stored: Mapping[str, Values]) -> Nest:
         tensors = _sums(lengths, tensors)
     widths = counts // np.maximum(tensors, 1) if key.is_open else np.full(len(counts), key.width)
     require((counts == tensors * widths) & (widths % key.width == 0))
+    require((widths > 0) | (tensors <= MAX_EMPTY_LISTS))
     return Nest([*levels, np.repeat(widths, tensors)], flat.items)
 
 

@@ -2,7 +2,7 @@
 
 import importlib.util
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import replace
 from typing import Literal
 
@@ -70,7 +70,15 @@ def _read_or_infer_leaves(folder: str, parts: Sequence[Part]) -> list[Leaf]:
     if kind_of(path := f"{folder}/features.json"):
         return read_leaves(path)
     found = infer_columns(parts, Compression.AUTO, skip=True, threads=default_threads())
-    return [Leaf(tuple(c.name.split("/")), dtype=c.dtype, shape=(None,)) for c in found if c.dtype]
+    dtypes = {column.name: column.dtype for column in found if column.dtype}
+    return [Leaf(_path_of(name, dtypes), dtype=dtypes[name], shape=(None,)) for name in dtypes]
+
+
+def _path_of(name: str, names: Container[str]) -> tuple[str, ...]:
+    """Nest at each "/", except below another feature, as "image/filename" is below "image"."""
+    keys = name.split("/")
+    is_below_another = any("/".join(keys[:depth]) in names for depth in range(1, len(keys)))
+    return (name,) if is_below_another else tuple(keys)
 
 
 def _as_bytes(leaf: Leaf) -> Leaf:

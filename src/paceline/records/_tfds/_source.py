@@ -1,6 +1,5 @@
 """What `open_tfds` returns. NumPy and Arrow are imported only when records are read."""
 
-import contextlib
 import functools
 from array import array
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -16,7 +15,7 @@ from paceline.records._files import PathLike, absolute, normalize
 from paceline.records._parallel import map_ahead
 from paceline.records._read_examples import decode_batches
 from paceline.records._record_source import numbers_of
-from paceline.records._sources import Part
+from paceline.records._sources import Part, kind_of
 from paceline.records._tfds._folder import read_metadata
 from paceline.records._tfds._leaves import Leaf
 from paceline.records._tfds._window import Window
@@ -50,11 +49,9 @@ class TfdsSource(View, Sequence[dict[str, Any]]):
         """For each label whose classes have names, these in the order of their numbers."""
         names = {}
         for leaf in self._leaves:
-            if leaf.has_classes:
-                with contextlib.suppress(FileNotFoundError):
-                    text = read_metadata(f"{self._folder}/{leaf.labels_file}")
-                    lines = text.decode("utf-8-sig", "replace").split("\n")
-                    names[leaf.name] = [name for name in map(str.strip, lines) if name]
+            if leaf.has_classes and kind_of(path := f"{self._folder}/{leaf.labels_file}"):
+                lines = read_metadata(path).decode("utf-8-sig", "replace").split("\n")
+                names[leaf.name] = [name for name in map(str.strip, lines) if name]
         return names
 
     def __len__(self) -> int:

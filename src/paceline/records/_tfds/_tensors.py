@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from paceline._native.records import BadRecord
 from paceline.records._decoder import Values
 from paceline.records._tfds._leaves import Leaf, Shape, known_size
-from paceline.records._tfds._nests import Counts, Nest, keys_of, offsets_of
+from paceline.records._tfds._nests import MAX_EMPTY_LISTS, Counts, Nest, keys_of, offsets_of
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -21,7 +21,6 @@ if TYPE_CHECKING:
 MAX_TENSOR_SIZE = 1 << 30
 """In bytes, once it is inflated."""
 
-_MAX_EMPTY_LISTS = 1 << 20  # In a tensor of no values, whose bytes vouch for none of its sizes.
 _IMAGE_MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 
 
@@ -41,7 +40,7 @@ class Tensors(NamedTuple):
 
         array = pa.array(self.values, arrow_type(self.leaf.dtype, ()))
         lengths = self._lengths()
-        for level, size in reversed([*enumerate((*self.leaf.sequences, *self.leaf.shape))]):
+        for level, size in reversed([*enumerate(self.leaf.sizes)]):
             if size is None:
                 offsets = pa.array(offsets_of(lengths[level]), pa.int32())
                 array = pa.ListArray.from_arrays(offsets, array)
@@ -54,7 +53,7 @@ class Tensors(NamedTuple):
         if len(lengths) > 2:
             rows = self.to_python()
             return Values(np.fromiter(rows, object, len(rows)), None, None)
-        item: Any = (*self.leaf.sequences, *self.leaf.shape)[len(lengths) :]
+        item: Any = self.leaf.sizes[len(lengths) :]
         outer, inner, *_ = *(offsets_of(level).astype(np.int32) for level in lengths), None, None
         return Values(self.values.reshape(-1, *item), outer, inner)
 
@@ -76,7 +75,7 @@ class Tensors(NamedTuple):
 
     def _lengths(self) -> list[Counts]:
         """Return the lists' lengths at each level, as far as the last one of unknown size."""
-        sizes = (*self.leaf.sequences, *self.leaf.shape)
+        sizes = self.leaf.sizes
         depth = max((level + 1 for level, size in enumerate(sizes) if size is None), default=0)
         axes = range(depth - len(self.sequences))
         inner = (np.repeat(self.shapes[:, n], self.shapes[:, :n].prod(axis=1)) for n in axes)
@@ -131,7 +130,7 @@ def _decode(leaf: Leaf, data: bytes, shape: list[int]) -> NDArray[Any]:
     else:
         data = _inflate(data) if leaf.encoding == "zlib" else data
         tensor = np.frombuffer(data, np.dtype(leaf.dtype).newbyteorder("<")).reshape(shape)
-    if not tensor.size and math.prod(filter(None, tensor.shape)) > _MAX_EMPTY_LISTS:
+    if not tensor.size and math.prod(filter(None, tensor.shape)) > MAX_EMPTY_LISTS:
         raise ValueError(f"it is empty, but claims the shape {tensor.shape}")
     if tensor.ndim != len(leaf.shape) or any(
         size not in (None, found) for size, found in zip(leaf.shape, tensor.shape, strict=True)
