@@ -137,6 +137,12 @@ def test_a_lossy_json_value_is_refused_by_line_and_name_unless_cast(first, secon
     assert read_rows("b")[1] == cast
 
 
+def test_steps_that_never_have_a_kind_come_back(tmp_path):
+    run("convert", write_rows(tmp_path / "a", {"steps": [[], []]}, {}), "a.jsonl")
+    run("convert", "a.jsonl", "b")
+    assert read_rows("b") == read_rows("a") == [{"steps": [None, None]}, {}]
+
+
 def test_a_key_gets_one_type_over_all_lines():
     lines = ['{"x": 1, "ids": 1, "flag": true}'] * 3000 + ['{"x": 0.5, "ids": []}', "{}"]
     Path("a.jsonl").write_text("\n".join(lines))

@@ -79,6 +79,9 @@ def _cells(array: "pa.Array") -> Any:
             array = cast_leaves(array, pa.string())
         except pa.ArrowInvalid:
             return jsonable(array.to_pylist())
+    elif array.type == pa.list_(pa.list_(pa.null())):
+        # As nulls, steps that never have a kind would look like values, and not be read again.
+        return [steps and [[]] * len(steps) for steps in array.to_pylist()]
     return array.to_pylist()
 
 
