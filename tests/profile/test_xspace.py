@@ -1,5 +1,6 @@
 import gzip
 import json
+import re
 
 import pytest
 from google.protobuf.message import DecodeError
@@ -8,8 +9,8 @@ from hypothesis import strategies as st
 
 from paceline import profile
 from paceline.errors import CorruptDataError
-from paceline.profile import Ref, Unsigned, XPlaneBuilder, _xprof
-from paceline.profile._profile import events_of
+from paceline.profile import Ref, Unsigned, XPlaneBuilder, _files, _xprof
+from paceline.profile._profile import events_of, write_ranks
 from paceline.profile._summary import summarise
 from paceline.proto import XEvent, XEventMetadata, XLine, XPlane, XSpace, XStat, XStatMetadata
 from support import needs
@@ -211,19 +212,77 @@ def test_timestamps_from_the_epoch_become_the_origin():
     assert loaded.to_proto() == XSpace(planes=[builder.build()])
 
 
-@needs("xprof")
-def test_output_past_the_limit_is_split_between_steps(tmp_path, monkeypatch):
+def sized(steps):
+    """Return a profile of which four steps fit a small file."""
     builder = XPlaneBuilder("/host:CPU")
-    for step in range(8):
+    for step in range(steps):
         builder.line(1).add_event("step", step * 10**9, 10**9, stats={"_r": 1, "step_num": step})
         builder.line(1).add_event("op", step * 10**9 + 5, 10**8, stats={"text": "x" * 1000})
-    loaded = load_plane(builder)
+    return load_plane(builder)
+
+
+@pytest.fixture
+def small_files(monkeypatch):
     monkeypatch.setattr(_xprof, "MAX_FILE_SIZE", 5000)
+
+
+def files_in(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+@needs("xprof")
+def test_output_past_the_limit_is_split_between_steps(tmp_path, small_files):
+    loaded = sized(8)
     paths = loaded.save(tmp_path / "big.xplane.pb")
     assert paths == [str(tmp_path / f"big.part{part}.xplane.pb") for part in (1, 2)]
     assert [len(xprof_steps([path])) for path in paths] == [4, 4]
     query = "select rank, name, step, start_ps, self_ps, stats from events order by start_ps"
     assert rows(profile.load(tmp_path), query) == rows(loaded, query)
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "left"),
+    [(16, 8, "a+.part3.xplane.pb, a+.part4"), (8, 1, "a+.part1"), (1, 8, "a+.xplane.pb,")],
+)
+def test_a_save_that_would_leave_stale_parts_changes_nothing(
+    tmp_path, monkeypatch, small_files, before, after, left
+):
+    monkeypatch.chdir(tmp_path)
+    sized(before).save("a+.xplane.pb")
+    old = files_in(tmp_path)
+    with pytest.raises(FileExistsError, match=re.escape(f"an earlier save left {left}")):
+        sized(after).save("a+.xplane.pb")
+    assert files_in(tmp_path) == old
+
+
+def test_a_save_replaces_as_many_parts_and_minds_no_other_name(tmp_path, small_files):
+    sized(16).save(tmp_path / "a.b.xplane.pb")
+    sized(8).save(tmp_path / "a.xplane.pb")
+    paths = sized(6).save(tmp_path / "a.xplane.pb")
+    assert rows(profile.load(paths), "select count(*) from events") == [(12,)]
+    assert len(files_in(tmp_path)) == 6
+
+
+def test_a_part_that_cannot_be_written_leaves_all_the_old_ones(tmp_path, monkeypatch, small_files):
+    def writing(path, real=_files.writing):
+        if "part2" in path:
+            raise OSError("No space left on device")
+        return real(path)
+
+    sized(8).save(tmp_path / "a.xplane.pb")
+    old = files_in(tmp_path)
+    monkeypatch.setattr(_files, "writing", writing)
+    with pytest.raises(OSError, match="No space"):
+        sized(6).save(tmp_path / "a.xplane.pb")
+    assert files_in(tmp_path) == old
+
+
+def test_a_run_that_grew_since_its_last_conclusion_is_read_once(tmp_path, small_files):
+    (tmp_path / "notes.txt").write_text("mine")
+    write_ranks(sized(2), tmp_path)
+    write_ranks(sized(8), tmp_path)
+    assert rows(profile.load(tmp_path), "select count(*) from events") == [(16,)]
+    assert (tmp_path / "notes.txt").exists()
 
 
 def test_gzip_is_found_by_content(tmp_path):

@@ -49,8 +49,7 @@ def reading(path: str) -> BinaryIO:
 
 def write(path: str, pieces: Iterable[bytes | memoryview]) -> None:
     with writing(path) as file:
-        for piece in pieces:
-            file.write(piece)
+        file.writelines(pieces)
 
 
 @contextmanager
@@ -64,7 +63,10 @@ def writing(path: str) -> Iterator[BinaryIO]:
     try:
         with open(draft, "wb") as file:
             yield file
-        _remote.upload(draft, path) if remote else os.replace(draft, path)
+        if remote:
+            _remote.upload(draft, path)
+        else:
+            os.replace(draft, path)
     except OSError as error:
         if error.errno and error.filename in (draft, None):  # The user knows of no draft.
             raise OSError(error.errno, error.strerror, path) from None

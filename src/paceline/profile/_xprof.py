@@ -1,7 +1,11 @@
 """Writes .xplane.pb files that XProf opens."""
 
+import errno
 import os
+import re
 from collections import Counter, defaultdict
+from collections.abc import Iterator
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 
 import numpy as np
@@ -17,20 +21,42 @@ SUFFIX = ".xplane.pb"
 MAX_FILE_SIZE = 2**31 - 2**20
 """Protobuf reads no message of 2 GiB."""
 
+_ANY_PART = rf"(\.part\d+)?(?i:{re.escape(SUFFIX)})"
+
 
 def write_xspace(contents: Contents, path: str) -> list[str]:
-    """Write one file, or `NAME.partN.xplane.pb` files if one would be too large."""
-    parts = _encode_within_limit(contents)
-    stem = path.removesuffix(SUFFIX)
-    numbered = [f"{stem}.part{number}{SUFFIX}" for number in range(1, len(parts) + 1)]
-    paths = [path] if len(parts) == 1 else numbered
-    for part_path, pieces in zip(paths, parts, strict=True):
-        _files.write(part_path, pieces)
-    return paths
+    """Write one file, or `NAME.partN.xplane.pb` files if one would be too large.
+
+    Raises:
+        FileExistsError: Files of an earlier save would stay, and pass for parts of this one.
+    """
+    parts = _encode_parts(contents, path)
+    folder, name = os.path.split(path)
+    stale = []
+    with suppress(PermissionError):  # A folder may take files that it will not list.
+        stale = _leftovers(folder or ".", re.escape(name[: -len(SUFFIX)]), list(parts))
+    if stale:
+        reason = f"an earlier save left {', '.join(stale)}, which would be read as part of this one"
+        raise FileExistsError(errno.EEXIST, f"{reason}: move that away, or take another name", path)
+    return _write_parts(parts)
 
 
 def write_rank_files(contents: Contents, folder: str) -> list[str]:
-    """Write `rank<N>.xplane.pb` files, all on one origin, since XProf does not align them.
+    """Write `rank<N>.xplane.pb` files in place of all that an earlier call left in `folder`.
+
+    The folder is paceline's own: a new one, or that of a run, whose journals hold the same events.
+    """
+    paths = []
+    for stem, own in _by_rank(contents):
+        paths += _write_parts(_encode_parts(own, os.path.join(folder, stem + SUFFIX)))
+    if os.path.isdir(folder):
+        for name in _leftovers(folder, r"rank\d+(\.\d+)?", paths):
+            os.remove(os.path.join(folder, name))
+    return paths
+
+
+def _by_rank(contents: Contents) -> Iterator[tuple[str, Contents]]:
+    """Yield each file's stem and contents, all on one origin, since XProf does not align them.
 
     XProf shows one host plane of a file, so a rank's further profiles go to files of their own.
     """
@@ -41,14 +67,35 @@ def write_rank_files(contents: Contents, folder: str) -> list[str]:
         seen[plane.rank, plane.name] += 1
         stem = f"rank{plane.rank}.{repeat}" if repeat else f"rank{plane.rank}"
         files[stem].append(moved(plane, 0, contents.start_ns))
-    paths = []
     for stem, planes in files.items():
         shell = XSpace()
         shell.MergeFrom(contents.shell)
         shell.hostnames[:] = list(dict.fromkeys(plane.host for plane in planes if plane.host))
-        own = Contents(planes, contents.start_ns, shell)
-        paths += write_xspace(own, os.path.join(folder, stem + SUFFIX))
-    return paths
+        yield stem, Contents(planes, contents.start_ns, shell)
+
+
+def _leftovers(folder: str, stem_pattern: str, paths: list[str]) -> list[str]:
+    """Return the names of the files and parts with such a stem, other than `paths`."""
+    pattern, current = re.compile(stem_pattern + _ANY_PART), set(map(os.path.basename, paths))
+    return [n for n in _files.children(folder) if pattern.fullmatch(n) and n not in current]
+
+
+def _write_parts(parts: dict[str, list[bytes]]) -> list[str]:
+    """Put no part in place until all are whole, so that a full disk mixes no two saves."""
+    with ExitStack() as drafts:
+        for path, pieces in parts.items():
+            file = drafts.enter_context(_files.writing(path))
+            file.writelines(pieces)
+            file.flush()
+    return list(parts)
+
+
+def _encode_parts(contents: Contents, path: str) -> dict[str, list[bytes]]:
+    """Return the pieces of each file by its path."""
+    parts, stem = _encode_within_limit(contents), path[: -len(SUFFIX)]
+    if len(parts) == 1:
+        return {path: parts[0]}
+    return {f"{stem}.part{number}{SUFFIX}": part for number, part in enumerate(parts, 1)}
 
 
 def _encode_within_limit(contents: Contents) -> list[list[bytes]]:
