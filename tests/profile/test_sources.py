@@ -51,6 +51,12 @@ def test_a_profile_in_memory_needs_no_file(source):
     assert names(source) == [(0, "a")]
 
 
+def test_an_empty_message_is_an_empty_profile():
+    empty = profile.load(XSpace())
+    assert (empty.ranks, empty.to_proto(), names(XSpace())) == ([], XSpace(), [])
+    assert names([XSpace(), plane("a")]) == [(0, "a")]
+
+
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
 def test_the_content_counts_and_the_name_does_not(tmp_path, pack):
     write(tmp_path, {"a.json": pack(xspace("a")), "b.xplane.pb": pack(trace(span("b", 0, 1)))})

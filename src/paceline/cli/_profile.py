@@ -71,7 +71,7 @@ def _check_output(out: str, sources: Sequence[str]) -> None:
     check_output(out)
     if os.path.isfile(out):
         for path in (path for source in sources for path in find_files(source)):
-            if os.path.exists(path) and os.path.samefile(path, out):
+            if isinstance(path, str) and os.path.exists(path) and os.path.samefile(path, out):
                 raise click.UsageError(f"{out}: the output would replace a source")
 
 

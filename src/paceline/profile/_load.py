@@ -17,7 +17,8 @@ from paceline.profile._contents import Contents
 from paceline.profile._journal import SEGMENT, load_journals
 from paceline.profile._merge import labelled, merge
 from paceline.profile._plane import MAX_RANK, NO_RANK
-from paceline.profile._sources import Item, find_files, process_of, ranks_in_names
+from paceline.profile._sources import File, Item, find_files, process_of, ranks_in_names
+from paceline.proto import XSpace
 from paceline.versions._formats import JOURNAL, MAX_HEADER_SIZE, parse_header
 
 _JSON_START = re.compile(rb'(\xef\xbb\xbf)?\s*(\{\s*("|\}\s*$)|\[\s*(\{\s*["}]|\]|$))')
@@ -45,7 +46,7 @@ _FOREIGN_FORMS = {
 
 def load_contents(items: Sequence[Item], ranks: Sequence[int] | None, align: bool) -> Contents:
     """Return the profile in some sources. `ranks` has one for each file that is no journal."""
-    files: list[str | bytes] = []
+    files: list[File] = []
     journals: dict[str, list[str]] = defaultdict(list)
     for found in (found for item in items for found in find_files(item)):
         if isinstance(found, str) and SEGMENT.fullmatch(os.path.basename(found)):
@@ -71,9 +72,7 @@ def load_contents(items: Sequence[Item], ranks: Sequence[int] | None, align: boo
     return _align.align(merge(parts)) if align and len(parts) > 1 else merge(parts)
 
 
-def _all_ranked(
-    parts: list[Contents], files: list[str | bytes], taken: set[int]
-) -> Iterator[Contents]:
+def _all_ranked(parts: list[Contents], files: list[File], taken: set[int]) -> Iterator[Contents]:
     """Give each process whose rank is unknown the lowest one that is still free."""
     free = (rank for rank in count() if rank not in taken)
     rank_of: dict[str | int, int] = defaultdict(free.__next__)
@@ -86,7 +85,9 @@ def _all_ranked(
         yield replace(part, planes=planes)
 
 
-def _open(file: str | bytes, rank: int) -> Contents:
+def _open(file: File, rank: int) -> Contents:
+    if isinstance(file, XSpace):
+        return _xspace.decode(file.SerializeToString(), None, rank)
     path = file if isinstance(file, str) else None
     with io.BytesIO(file) if isinstance(file, bytes) else _files.reading(file) as opened:
         stream: BinaryIO = opened if opened.seekable() else io.BytesIO(opened.read())

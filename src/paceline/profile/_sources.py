@@ -11,6 +11,8 @@ from paceline.profile._plane import NO_RANK
 from paceline.proto import XPlane, XSpace
 
 Item = str | os.PathLike[str] | bytes | bytearray | memoryview | XSpace | XPlane
+File = str | bytes | XSpace
+"""The path of a file, or what stands in for one."""
 
 _PROFILE_NAME = re.compile(r"(.*?)\.(xplane\.(pb|riegeli)|(pt\.)?(trace\.)?json)(\.gz)?")
 _NO_PROFILES = ("verdict.json", "manifest.json")
@@ -19,11 +21,10 @@ _RANK_IN_NAME = re.compile(r"(?:^|[^a-z])(?:rank|worker)[-_]?(\d{1,9})(?!\d)", r
 _CYCLE = re.compile(r"(.+)\.\d{13,19}\.pt\.trace\.json(\.gz)?")
 
 
-def find_files(item: Item) -> Sequence[str | bytes]:
+def find_files(item: Item) -> Sequence[File]:
     """Return the path of each file that would be opened, or the content if there is no file."""
     if isinstance(item, XSpace | XPlane):
-        space = item if isinstance(item, XSpace) else XSpace(planes=[item])
-        return [space.SerializeToString()]
+        return [item if isinstance(item, XSpace) else XSpace(planes=[item])]
     if isinstance(item, bytes | bytearray | memoryview):
         return [bytes(item)]
     if not isinstance(item, str | os.PathLike):
@@ -86,7 +87,7 @@ def _naturally(name: str) -> list[str]:
     return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", name)]
 
 
-def ranks_in_names(files: Sequence[str | bytes]) -> list[int]:
+def ranks_in_names(files: Sequence[File]) -> list[int]:
     """Return a rank for each file, in case it states none, if all names or all folders show one."""
     paths = [file if isinstance(file, str) else "" for file in files]
     for labels in (
@@ -99,7 +100,7 @@ def ranks_in_names(files: Sequence[str | bytes]) -> list[int]:
     return [NO_RANK] * len(files)
 
 
-def process_of(file: str | bytes) -> str | None:
+def process_of(file: File) -> str | None:
     """Return what the files of one process have in common, if the name shows that."""
     match = _CYCLE.fullmatch(file) if isinstance(file, str) else None
     return match[1] if match else None
