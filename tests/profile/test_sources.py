@@ -30,6 +30,13 @@ def xspace(event):
     return XSpace(planes=[plane(event)]).SerializeToString()
 
 
+AS_JAX_WRITES = {
+    "a.xplane.pb": xspace("a"),
+    "a.trace.json.gz": trace(span("copy", 0, 1)),
+    "perfetto_trace.json.gz": trace(span("copy", 0, 1)),
+}
+
+
 def write(folder, files):
     for name, data in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
@@ -176,9 +183,17 @@ def test_a_source_with_nothing_in_it_is_refused(tmp_path):
 
 @pytest.mark.parametrize("pattern", ["run/*", "**", "*"])
 def test_a_glob_opens_each_host_once_and_passes_over_other_folders(tmp_path, pattern):
-    write(tmp_path / "run", {"a.xplane.pb": xspace("a"), "a.trace.json.gz": trace(span("a", 0, 1))})
+    write(tmp_path / "run", AS_JAX_WRITES)
     (tmp_path / "checkpoints").mkdir()
     assert names(tmp_path / pattern) == [(0, "a")]
+
+
+def test_a_glob_that_the_shell_expanded_opens_each_host_once(tmp_path):
+    write(tmp_path, AS_JAX_WRITES)
+    paths = sorted(tmp_path.iterdir())
+    assert (names(paths), names(paths, ranks=[4])) == ([(0, "a")], [(4, "a")])
+    assert names(paths, ranks=range(3)) == [(0, "copy"), (1, "a"), (2, "copy")]
+    assert names(tmp_path / "perfetto_trace.json.gz") == [(0, "copy")]
 
 
 def test_the_cycles_of_one_process_are_one_rank_with_all_their_steps(tmp_path):

@@ -17,7 +17,14 @@ from paceline.profile._contents import Contents
 from paceline.profile._journal import SEGMENT, load_journals
 from paceline.profile._merge import labelled, merge
 from paceline.profile._plane import MAX_RANK, NO_RANK
-from paceline.profile._sources import File, Item, find_files, process_of, ranks_in_names
+from paceline.profile._sources import (
+    File,
+    Item,
+    find_files,
+    process_of,
+    ranks_in_names,
+    without_copies,
+)
 from paceline.proto import XSpace
 from paceline.versions._formats import JOURNAL, MAX_HEADER_SIZE, parse_header
 
@@ -55,6 +62,8 @@ def load_contents(items: Sequence[Item], ranks: Sequence[int] | None, align: boo
             files.append(found)
     if not files and not journals:
         raise ValueError("no source was given")
+    if ranks is None or len(ranks) != len(files):
+        files = without_copies(files)  # The shell makes each match of a glob a source of its own.
     if ranks is not None and len(ranks) != len(files):
         raise ValueError(f"{len(ranks)} ranks were given for {len(files)} files")
     if not all(0 <= rank <= MAX_RANK for rank in ranks or ()):

@@ -14,7 +14,9 @@ Item = str | os.PathLike[str] | bytes | bytearray | memoryview | XSpace | XPlane
 File = str | bytes | XSpace
 """The path of a file, or what stands in for one."""
 
-_PROFILE_NAME = re.compile(r"(.*?)\.(xplane\.(pb|riegeli)|(pt\.)?(trace\.)?json)(\.gz)?")
+_PROFILE_NAME = re.compile(
+    r"(?P<stem>.*?)\.(?P<form>(?P<xspace>xplane\.(pb|riegeli))|(pt\.)?(trace\.)?json)(\.gz)?"
+)
 _NO_PROFILES = ("verdict.json", "manifest.json")
 _RANK_IN_NAME = re.compile(r"(?:^|[^a-z])(?:rank|worker)[-_]?(\d{1,9})(?!\d)", re.IGNORECASE)
 # As torch.profiler.tensorboard_trace_handler names the file of each cycle.
@@ -35,14 +37,17 @@ def find_files(item: Item) -> Sequence[File]:
     found = (_in_folder(path) if _files.is_folder(path) else [path] for path in paths)
     if not (files := [file for group in found for file in group]):
         raise FileNotFoundError(errno.ENOENT, "The folder holds no profile", source)
-    return _each_once(files)
+    return without_copies(list(dict.fromkeys(files)))  # A glob may match a file and its folder.
 
 
-def _each_once(files: list[str]) -> list[str]:
-    """A glob may match a file and its folder, and JAX writes each XSpace again as JSON."""
-    stems = {match[1] for file in files if (match := _PROFILE_NAME.fullmatch(file)) and match[3]}
-    copies = {stem + suffix for stem in stems for suffix in (".trace.json", ".trace.json.gz")}
-    return [file for file in dict.fromkeys(files) if file not in copies]
+def without_copies(files: Sequence[File]) -> list[File]:
+    """Leave out the JSON in which JAX repeats an XSpace that is among `files`."""
+    copies = set()
+    for file in files:
+        if isinstance(file, str) and (name := _PROFILE_NAME.fullmatch(file)) and name["xspace"]:
+            for_perfetto = os.path.join(os.path.dirname(file), "perfetto_trace.json.gz")
+            copies |= {f"{name['stem']}.trace.json", f"{name['stem']}.trace.json.gz", for_perfetto}
+    return [file for file in files if not (isinstance(file, str) and file in copies)]
 
 
 def _in_folder(folder: str) -> list[str]:
@@ -77,10 +82,10 @@ def _in_folder(folder: str) -> list[str]:
 def _profile_files(names: list[str]) -> list[str]:
     """Choose the profiles among a folder's files, and an XSpace over any JSON of its name."""
     matches = [m for n in names if n not in _NO_PROFILES and (m := _PROFILE_NAME.fullmatch(n))]
-    if any(match[2] != "json" for match in matches):  # Then plain .json files are something else.
-        matches = [match for match in matches if match[2] != "json"]
-    stems = {match[1] for match in matches if match[3]}
-    return sorted((m[0] for m in matches if m[3] or m[1] not in stems), key=_naturally)
+    # Beside a file that is named as a profile, plain .json files are something else.
+    matches = [match for match in matches if match["form"] != "json"] or matches
+    stems = {match["stem"] for match in matches if match["xspace"]}
+    return sorted((m[0] for m in matches if m["xspace"] or m["stem"] not in stems), key=_naturally)
 
 
 def _naturally(name: str) -> list[str]:
