@@ -74,6 +74,15 @@ def test_steps_are_inferred_from_the_outermost_event_that_repeats():
     assert unmarked().with_steps(event="layer").warnings == ["inferred 14 steps from 'layer'"]
 
 
+@pytest.mark.parametrize("outer", ["PjitFunction(update)", "$train.py:9 step"])
+def test_steps_of_jax_are_inferred_from_its_calls_and_not_from_xlas_threads(outer):
+    events = [span(outer, 100 * step, 5) for step in range(4)]
+    events += [span("PjitFunction(update)", 100 * step + 1, 3) for step in range(4)]
+    events += [{**span("dot", 50 * half + 5, 40), "tid": 2} for half in range(8)]
+    stepped = profile.load(trace(*events)).with_steps()
+    assert stepped.warnings == [f"inferred 3 steps from {outer!r}"]
+
+
 def test_the_optimizer_ends_an_inferred_step():
     events = [span("forward", 10 * step, 7) for step in range(3)]
     events += [span("Optimizer.step#SGD.step", 10 * step + 8, 1) for step in range(3)]

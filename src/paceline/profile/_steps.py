@@ -63,7 +63,8 @@ def find_steps(events: Columns, markers: Mask) -> Int64s:
 def infer_marker_name(events: Columns) -> str | None:
     """Return the name of the host event that looks most like one per step, if any repeats.
 
-    That is the optimizer's step, or else the outermost event that takes the most time.
+    That is the optimizer's step, or else the outermost event that takes the most time. In a JAX
+    profile it is or holds a jitted call, since XLA's threads repeat their operations within steps.
     """
     usable = ~on_device(events) & ~events.aggregated
     usable &= events.per_plane([plane.name != NOTES for plane in events.planes]) > 0
@@ -72,6 +73,8 @@ def infer_marker_name(events: Columns) -> str | None:
     usable &= repeats[events.name]
     if (optimizer := usable & events.matching(r"^Optimizer\.step#")).any():
         usable = optimizer
+    elif (jitted := usable & events.matching(r"^PjitFunction\(")).any():
+        usable &= _with_ancestors(events, jitted)
     if not usable.any():
         return None
     usable &= (events.parent < 0) | ~usable[events.parent]
@@ -107,6 +110,15 @@ def outermost(events: Columns, rows: Int64s) -> Int64s:
         inside |= np.isin(ancestor, rows)
         ancestor = np.where((ancestor >= 0) & ~inside, events.parent[ancestor], -1)
     return rows[~inside]
+
+
+def _with_ancestors(events: Columns, chosen: Mask) -> Mask:
+    found, rows = chosen.copy(), np.flatnonzero(chosen)
+    while len(rows):
+        parents = np.unique(events.parent[rows])
+        rows = parents[(parents >= 0) & ~found[parents]]
+        found[rows] = True
+    return found
 
 
 def _assign_by_time(
