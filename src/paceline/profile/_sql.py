@@ -1,34 +1,56 @@
 """Runs a query in DuckDB, having made only the columns that it reads."""
 
+import math
 import re
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import duckdb
 import pyarrow as pa
 
+from paceline.devices._cpu import usable_cpus
 from paceline.profile._tables import Table
-
-# A query must not reach for the network, or for the caller's variables, behind their back.
-_CONFIG: dict[str, str | bool | int | float | list[str]] = {"autoinstall_known_extensions": False}
 
 
 def run_query(query: str, tables: Mapping[str, Table]) -> pa.Table:
     """Return the result of `query`, or raise `ValueError` with DuckDB's reason."""
+    if re.search(r"[\ud800-\udfff]", query):
+        raise ValueError("the query is not valid UTF-8")
     words = _words(query)
     named = {name: table for name, table in tables.items() if name in words} or tables
-    with duckdb.connect(config=_CONFIG) as database:
-        database.execute("set python_enable_replacements = false; set enable_progress_bar = false")
+    with _connect() as database:
         try:
             for name, table in named.items():
                 database.register(name, pa.Table.from_batches([], table.schema))
             wanted = _columns_read(database, query)
             for name, table in named.items():
                 database.register(name, table.build(wanted))
-            result = database.sql(query)  # None for a statement that has no result.
-            return pa.table({}) if result is None else _with_plain_sums(result.to_arrow_table())
+            return _with_plain_sums(_execute(database, query))
         except duckdb.Error as error:
             raise ValueError(f"{error}\nThe tables are {', '.join(tables)}.") from None
+
+
+def _connect() -> duckdb.DuckDBPyConnection:
+    """Return a database that downloads no extension and sees none of the caller's variables."""
+    threads = math.ceil(usable_cpus())  # DuckDB's own count overlooks the affinity mask.
+    database = duckdb.connect(config={"autoinstall_known_extensions": False, "threads": threads})
+    database.execute("set python_enable_replacements = false; set enable_progress_bar = false")
+    return database
+
+
+def _execute(database: duckdb.DuckDBPyConnection, query: str) -> pa.Table:
+    """Wait for another thread, since DuckDB notices Ctrl-C late and makes a RuntimeError of it."""
+
+    def fetch() -> pa.Table:
+        result = database.sql(query)  # None for a statement that has no result.
+        return pa.table({}) if result is None else result.to_arrow_table()
+
+    with ThreadPoolExecutor(1) as pool:
+        try:
+            return pool.submit(fetch).result()
+        finally:
+            database.interrupt()
 
 
 def _words(text: str) -> set[str]:
