@@ -9,6 +9,7 @@ from support import cli, needs, program, python
 
 UUIDS = ["GPU-8932f937-d72c", "GPU-89a1c0de-4106", "GPU-1f7b33e0-9a55", "GPU-c41d07aa-b2e8"]
 NOT_SUPPORTED, NO_PERMISSION, DRIVER_NOT_LOADED, GPU_IS_LOST, MISMATCH = 3, 4, 9, 15, 18
+GPU_NOT_FOUND = 28
 
 
 def buses(found):
@@ -195,11 +196,14 @@ def test_a_driver_mismatch_is_listed_with_its_reason(machine, nvml, cards):
     assert "driver and its library differ in version" in available[0].physical_description
 
 
-def test_a_card_is_hidden_while_its_driver_is_not_loaded(machine, nvml):
-    nvml.start_with(DRIVER_NOT_LOADED)
+@pytest.mark.parametrize(
+    ("error", "reason"), [(DRIVER_NOT_LOADED, "is not loaded"), (GPU_NOT_FOUND, "does not find it")]
+)
+def test_a_card_is_hidden_while_no_driver_has_it(machine, nvml, error, reason):
+    nvml.start_with(error)
     assert machine.accelerators() == ([], [])
     machine.plug("0000:07:00.0", "0x10de", "0x20b0")
-    assert "driver is not loaded" in machine.accelerators()[1][0].physical_description
+    assert f"driver {reason}" in machine.accelerators()[1][0].physical_description
 
 
 def test_a_card_is_found_on_the_bus_without_the_library(machine):

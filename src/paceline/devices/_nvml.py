@@ -11,10 +11,12 @@ import pynvml
 from paceline.devices._accelerator import Accelerator
 from paceline.devices._boards import UNKNOWN_GPU, Board, Slice, gpus_on_bus
 
+_NO_GPUS = 28  # NVML_ERROR_GPU_NOT_FOUND, which older bindings have no name for.
 # Failures to start that are normal where a process was given no GPU.
 _ABSENT = {
     pynvml.NVML_ERROR_DRIVER_NOT_LOADED: "the NVIDIA driver is not loaded",
     pynvml.NVML_ERROR_NO_PERMISSION: "this process has no permission to open it",
+    _NO_GPUS: "the NVIDIA driver does not find it",
 }
 _MISMATCH = "the loaded NVIDIA driver and its library differ in version: reboot or reload it"
 _UNSUPPORTED = (pynvml.NVML_ERROR_NOT_SUPPORTED, pynvml.NVML_ERROR_FUNCTION_NOT_FOUND)
