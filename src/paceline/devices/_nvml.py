@@ -71,7 +71,7 @@ def _slices(gpu: Accelerator, parent: Any) -> list[Slice]:
                 continue  # The place is empty, or its slice is another container's.
             raise
         model = _optional(pynvml.nvmlDeviceGetName, handle) or f"{gpu.model} MIG"
-        device = replace(gpu, model=model, uuid=pynvml.nvmlDeviceGetUUID(handle))
+        device = replace(gpu, model=model, uuid=_optional(pynvml.nvmlDeviceGetUUID, handle) or "")
         instance = pynvml.nvmlDeviceGetGpuInstanceId(handle)
         compute = pynvml.nvmlDeviceGetComputeInstanceId(handle)
         slices.append(Slice(_with_memory(device, handle), f"MIG-{gpu.uuid}/{instance}/{compute}"))
@@ -87,7 +87,9 @@ def _with_memory(device: Accelerator, handle: Any) -> Accelerator:
 def _optional(query: Callable[..., Any], *handle: Any) -> Any:
     """Return the answer, or None where this GPU or driver has none to give."""
     try:
-        return query(*handle)
+        answer = query(*handle)
+        # The `pynvml` package hides NVIDIA's module of that name, and gave bytes before 11.5.
+        return answer.decode() if isinstance(answer, bytes) else answer
     except UnicodeDecodeError:  # Some drivers garble the name under WSL.
         return None
     except pynvml.NVMLError as error:
