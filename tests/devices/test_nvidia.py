@@ -172,6 +172,12 @@ def test_full_and_faulty_gpus_keep_their_places(machine, nvml):
     assert integrated.physical_description.endswith("note: it reports no memory of its own")
 
 
+def test_two_lost_gpus_are_no_repeat(machine, nvml):
+    for bus in range(2):
+        nvml.add(UUIDS[bus], place=bus, handle_error=GPU_IS_LOST)
+    assert len(machine.accelerators(CUDA_VISIBLE_DEVICES="0,1")[0]) == 2
+
+
 def test_a_garbled_name_is_no_fault(machine, nvml):
     nvml.add(UUIDS[0], "\udcf8\udc95", place=0)
     [gpu], _ = machine.accelerators()
@@ -229,7 +235,8 @@ def test_a_card_is_found_on_the_bus_without_the_library(machine):
 def test_listing_loads_neither_cuda_nor_a_framework(four_gpus):
     code = """
 import sys, paceline
-print(len(paceline.devices.available()), {"jax", "numpy", "tensorflow", "torch"} & set(sys.modules))
+slow = {"jax", "numpy", "tensorflow", "torch"}
+print(len(paceline.devices.available()), slow & set(sys.modules))
 print(open("/proc/self/maps").read())
 """
     summary, maps = python(code).split("\n", 1)

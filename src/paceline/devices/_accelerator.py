@@ -1,12 +1,11 @@
 """A GPU or TPU chip as its vendor's module reports it."""
 
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from paceline.devices._listing import Listing
 
 
-@dataclass(frozen=True, eq=False)
-class Accelerator:
+class Accelerator(NamedTuple):
     """What is known of one device. Empty text and 0 stand for unknown."""
 
     type: str
@@ -20,8 +19,18 @@ class Accelerator:
     hidden: str = ""
     """Why this process does not see it."""
 
+    def __eq__(self, other: object) -> bool:
+        """Two devices of which the same is known, as two lost GPUs, are still two."""
+        return self is other
+
+    def __ne__(self, other: object) -> bool:
+        return self is not other
+
+    def __hash__(self) -> int:
+        return id(self)
+
     def hide(self, reason: str) -> "Accelerator":
-        return replace(self, hidden=self.hidden or reason)
+        return self._replace(hidden=self.hidden or reason)
 
     def listing(self, ordinal: int | None = None) -> Listing:
         """Describe it in TensorFlow's words, followed by ours. A hidden device has no ordinal."""

@@ -1,7 +1,8 @@
 """NVIDIA's physical GPUs, and what can be known of them without their driver."""
 
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from paceline.devices._accelerator import Accelerator
 from paceline.devices._sysfs import pci_devices, read
@@ -12,8 +13,7 @@ _PCI_VENDOR = "0x10de"
 _PCI_DISPLAY_CLASS = "0x03"  # The vendor's switches and sound devices have other classes.
 
 
-@dataclass(frozen=True)
-class Slice:
+class Slice(NamedTuple):
     """A MIG device."""
 
     device: Accelerator
@@ -25,20 +25,19 @@ class Slice:
         return self.path.rpartition("/")[0]
 
 
-@dataclass(frozen=True)
-class Board:
+class Board(NamedTuple):
     """A physical GPU."""
 
     device: Accelerator
     is_split: bool = False
-    slices: list[Slice] = field(default_factory=list)
+    slices: Sequence[Slice] = ()
     driver: int = 0
     """Of a split one, the driver's major version if it is known."""
 
 
 def gpus_on_bus(root: Path) -> list[Accelerator]:
     return [
-        replace(UNKNOWN_GPU, bus_id=folder.name)
+        UNKNOWN_GPU._replace(bus_id=folder.name)
         for folder in pci_devices(root, _PCI_VENDOR)
         if read(folder / "class").startswith(_PCI_DISPLAY_CLASS)
     ]

@@ -8,7 +8,6 @@ from pathlib import Path
 from paceline.devices import _cgroups
 from paceline.devices._sysfs import ROOT, read
 from paceline.errors import PacelineError
-from paceline.placement._launchers import Placement, find_placement
 
 
 def usable_cpus(root: Path = ROOT) -> float:
@@ -22,9 +21,11 @@ def thread_share(root: Path = ROOT) -> int:
     The ranks on a machine split their launcher's CPUs. A rank that is bound to its part of them
     keeps all of that part.
     """
+    from paceline.placement._launchers import find_placement  # A listing does without it.
+
     placement = find_placement()
     own = _affinity()
-    shared = max(own, _launcher_affinity(placement)) if placement.local_world_size > 1 else own
+    shared = max(own, _launcher_affinity()) if placement.local_world_size > 1 else own
     shared = math.ceil(min(shared, _cgroups.cpu_quota(root)))
     return max(1, min(own, shared // placement.local_world_size))
 
@@ -46,13 +47,15 @@ def _affinity(pid: int = 0) -> int:
     return os.cpu_count() or 1
 
 
-def _launcher_affinity(placement: Placement) -> int:
+def _launcher_affinity() -> int:
     """Count the CPUs of the nearest ancestor that is no part of this rank, or return 0."""
     import psutil
 
+    from paceline.placement._launchers import find_placement
+
     def is_part_of_rank(process: psutil.Process) -> bool:
         try:
-            return find_placement(process.environ()) == placement
+            return find_placement(process.environ()) == find_placement()
         except (psutil.AccessDenied, PacelineError):
             return False
 

@@ -2,7 +2,6 @@
 
 import ctypes
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from paceline.devices._accelerator import Accelerator
@@ -62,7 +61,7 @@ def _as_cuda_shows(boards: Sequence[Board], environ: Mapping[str, str]) -> list[
         alone = "this driver's CUDA shows a process one MIG slice, and nothing beside it"
         return [device if device == shown[0].device else device.hide(alone) for device in devices]
     if _order_is_guessed(boards, environ) and not value.startswith("GPU-"):
-        return [replace(device, note=device.note or _GUESSED) for device in devices]
+        return [device._replace(note=device.note or _GUESSED) for device in devices]
     return devices
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -41,12 +40,12 @@ def _board(index: int) -> Board:
     try:
         # Each fact is kept as it arrives, so that a fault leaves as much as can be known.
         handle = pynvml.nvmlDeviceGetHandleByIndex(index)
-        gpu = replace(gpu, model=_optional(pynvml.nvmlDeviceGetName, handle) or gpu.model)
-        gpu = replace(gpu, uuid=_optional(pynvml.nvmlDeviceGetUUID, handle) or "")
+        gpu = gpu._replace(model=_optional(pynvml.nvmlDeviceGetName, handle) or gpu.model)
+        gpu = gpu._replace(uuid=_optional(pynvml.nvmlDeviceGetUUID, handle) or "")
         if pci := _optional(pynvml.nvmlDeviceGetPciInfo, handle):
-            gpu = replace(gpu, bus_id=f"{pci.domain:04x}:{pci.bus:02x}:{pci.device:02x}.0")
+            gpu = gpu._replace(bus_id=f"{pci.domain:04x}:{pci.bus:02x}:{pci.device:02x}.0")
         capability = _optional(pynvml.nvmlDeviceGetCudaComputeCapability, handle)
-        gpu = replace(gpu, capability=capability or ())
+        gpu = gpu._replace(capability=capability or ())
         mode = _optional(pynvml.nvmlDeviceGetMigMode, handle)
         if mode and mode[0] == pynvml.NVML_DEVICE_MIG_ENABLE:
             # Asking a split GPU for its own memory needs privileges.
@@ -71,7 +70,7 @@ def _slices(gpu: Accelerator, parent: Any) -> list[Slice]:
                 continue  # The place is empty, or its slice is another container's.
             raise
         model = _optional(pynvml.nvmlDeviceGetName, handle) or f"{gpu.model} MIG"
-        device = replace(gpu, model=model, uuid=_optional(pynvml.nvmlDeviceGetUUID, handle) or "")
+        device = gpu._replace(model=model, uuid=_optional(pynvml.nvmlDeviceGetUUID, handle) or "")
         instance = pynvml.nvmlDeviceGetGpuInstanceId(handle)
         compute = pynvml.nvmlDeviceGetComputeInstanceId(handle)
         slices.append(Slice(_with_memory(device, handle), f"MIG-{gpu.uuid}/{instance}/{compute}"))
@@ -80,8 +79,8 @@ def _slices(gpu: Accelerator, parent: Any) -> list[Slice]:
 
 def _with_memory(device: Accelerator, handle: Any) -> Accelerator:
     if memory := _optional(pynvml.nvmlDeviceGetMemoryInfo, handle):
-        return replace(device, memory=memory.total)
-    return replace(device, note="it reports no memory of its own")
+        return device._replace(memory=memory.total)
+    return device._replace(note="it reports no memory of its own")
 
 
 def _optional(query: Callable[..., Any], *handle: Any) -> Any:
@@ -102,4 +101,4 @@ def _failed(device: Accelerator, error: Any) -> Accelerator:
     if error.value in _ABSENT:
         return device.hide(_ABSENT[error.value])
     mismatch = error.value == pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH
-    return replace(device, fault=f"{_MISMATCH if mismatch else error} (NVML error {error.value})")
+    return device._replace(fault=f"{_MISMATCH if mismatch else error} (NVML error {error.value})")

@@ -1,10 +1,13 @@
-"""Gathers every vendor's devices, and numbers those that this process sees."""
+"""Gathers every vendor's devices, and numbers those that this process sees.
+
+This package uses named tuples, as importing `dataclasses` would take a sixth of a first listing.
+"""
 
 import os
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from paceline.devices._amd import amd_gpus
 from paceline.devices._cpu import cpu_model, usable_cpus, usable_memory
@@ -14,8 +17,7 @@ from paceline.devices._sysfs import ROOT
 from paceline.devices._tpu import tpu_chips
 
 
-@dataclass(frozen=True)
-class Survey:
+class Survey(NamedTuple):
     cpus: float
     available: list[Listing]
     hidden: list[Listing]
