@@ -1,11 +1,13 @@
 import json
+import os
 import random
+import subprocess
 
 import pytest
 from click.testing import CliRunner
 
 from paceline.cli._main import _paceline
-from support import cli
+from support import PACELINE, cli
 from support.profiles import span, trace
 
 
@@ -166,6 +168,7 @@ def test_diff_finds_the_slow_loader_of_a_real_job(corpus):
     ("args", "message"),
     [
         (["summary", "absent.json"], "absent.json: No such file"),
+        (["summary", "\x1b]0;title\a"], "\\x1b]0;title\\x07: No such file"),
         (["summary", "a.json", "--steps", "3-1"], "'3-1' is no number or range"),
         (["summary", "a.json", "--from", "5"], "'5' is no time with a unit"),
         (["summary", "a.json", "--file-ranks", "0,1"], "2 ranks were given for 1 files"),
@@ -192,3 +195,18 @@ def test_the_damaged_file_is_refused_without_a_traceback(corpus):
     done = cli("profile", "summary", corpus / "profiles/damaged", status=2)
     assert done.stderr.count("\n") == 1
     assert "mangled.xplane.pb: at offset" in done.stderr
+
+
+def test_a_name_that_the_terminal_cannot_show_is_escaped():
+    write("a.json", span("é日", 0, 1))
+    environ = {**os.environ, "PYTHONIOENCODING": "latin-1"}
+    assert "é\\u65e5" in cli("profile", "summary", "a.json", env=environ, encoding="latin-1").stdout
+
+
+def test_a_full_disk_under_the_results_is_one_error():
+    environ = {**os.environ, "PYTHONUNBUFFERED": ""}
+    with open("/dev/full", "w") as full:
+        done = subprocess.run(
+            [*PACELINE, "devices"], stdout=full, stderr=subprocess.PIPE, text=True, env=environ
+        )
+    assert (done.returncode, done.stderr) == (2, "Error: [Errno 28] No space left on device\n")

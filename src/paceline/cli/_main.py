@@ -4,11 +4,12 @@ import importlib
 import os
 import signal
 import sys
-from typing import Any
+from typing import Any, TextIO
 
 import click
 
 import paceline
+from paceline.cli._output import printable
 from paceline.errors import PacelineError
 
 # `paceline NAME` is `command` in `paceline.cli._NAME`. A module is imported only when its command
@@ -30,6 +31,9 @@ _COMMANDS = {
 class _Refusal(click.ClickException):
     exit_code = 2
 
+    def __init__(self, message: str) -> None:
+        super().__init__("\n".join(map(printable, message.split("\n"))))
+
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
@@ -50,7 +54,7 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         # click would end these two with status 1, which here means that a check found a fault.
         except BrokenPipeError:
-            _discard_output()
+            _discard(sys.stdout, sys.stderr)
             sys.exit(128 + signal.SIGPIPE)
         except KeyboardInterrupt:
             sys.exit(128 + signal.SIGINT)
@@ -61,16 +65,25 @@ class _Commands(click.Group):
                 "out of memory: the input needs more than this process may have"
             ) from error
         except OSError as error:
+            _flush_or_discard_results()
             named = error.filename is not None and error.strerror
             raise _Refusal(
                 f"{error.filename}: {error.strerror}" if named else str(error)
             ) from error
 
 
-def _discard_output() -> None:
-    """Keep Python from failing on the closed pipe again, when it flushes at exit."""
+def _flush_or_discard_results() -> None:
+    try:
+        if sys.stdout:
+            sys.stdout.flush()
+    except OSError:
+        _discard(sys.stdout)
+
+
+def _discard(*streams: TextIO) -> None:
+    """Keep Python from failing on a closed pipe or a full disk again, when it flushes at exit."""
     with open(os.devnull, "wb") as nowhere:
-        for stream in (sys.stdout, sys.stderr):
+        for stream in streams:
             os.dup2(nowhere.fileno(), stream.fileno())
 
 

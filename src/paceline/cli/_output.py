@@ -14,8 +14,12 @@ _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 def printable(text: str) -> str:
-    """Escape what a terminal would obey, so that a name from a user's file stays text."""
-    return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+    """Escape what a terminal would obey or cannot show, so that a name from a file stays text."""
+    text = _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+    encoding = getattr(sys.stdout, "encoding", None) or "ascii"
+    if text.isascii() or encoding == "ascii":  # click writes UTF-8 in place of ASCII.
+        return text
+    return text.encode(encoding, "backslashreplace").decode(encoding)
 
 
 def print_json(value: object) -> None:

@@ -60,7 +60,7 @@ def _refusing_wrong_values() -> Iterator[None]:
     try:
         yield
     except ValueError as error:
-        raise SchemaError("\n".join(map(printable, str(error).splitlines()))) from error
+        raise SchemaError(str(error)) from error
 
 
 def _check_output(out: str, sources: Sequence[str]) -> None:
@@ -221,7 +221,7 @@ def diff(
             profile = load(source).with_steps(event=step_event)
             steps = Steps(events_of(profile), warmup)
         except SchemaError as error:
-            raise SchemaError(f"{source}: {printable(str(error))}") from None
+            raise SchemaError(f"{source}: {error}") from None
         for warning in profile.warnings:
             warn(warning)
         if steps.count < MIN_STEPS_FOR_NOISE:
