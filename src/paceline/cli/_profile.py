@@ -5,14 +5,13 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
-from decimal import Decimal
 from functools import wraps
-from itertools import count
 from typing import Any
 
 import click
 
 from paceline.cli._output import json_option, print_json, print_table, printable, warn
+from paceline.cli._profile_rows import json_rows
 from paceline.cli._profile_types import numbers, time
 from paceline.errors import SchemaError
 from paceline.profile import Profile, load
@@ -149,8 +148,7 @@ def sql(profile: Profile, query: str, as_json: bool) -> None:
         raise SchemaError(f"a value cannot be printed ({error}); cast it to text") from None
     rows = zip(*columns, strict=True)
     if as_json:
-        keys = _distinct(result.column_names)
-        print_json([_plain(dict(zip(keys, row, strict=True))) for row in rows])
+        print_json(json_rows(result.column_names, rows))
     elif columns:
         print_table([printable(name) for name in result.column_names], rows)
 
@@ -276,30 +274,3 @@ def _ms(picoseconds: int) -> float:
 
 def _short(name: str) -> str:
     return name if len(name) <= _NAME_WIDTH else name[: _NAME_WIDTH - 3] + "..."
-
-
-def _distinct(names: list[str]) -> list[str]:
-    """Return keys for columns, as `name`, `name_1` and so on where a name repeats."""
-    keys: list[str] = []
-    for name in names:
-        spare = (key for number in count(1) if (key := f"{name}_{number}") not in names + keys)
-        keys.append(next(spare) if name in keys else name)
-    return keys
-
-
-def _plain(value: object) -> object:
-    """Return a value of a query's result as JSON can hold it."""
-    match value:
-        case dict():
-            return {str(key): _plain(item) for key, item in value.items()}
-        case list() | tuple():
-            return [_plain(item) for item in value]
-        case Decimal():
-            return int(value) if value == int(value) else float(value)
-        case bytes():
-            return value.hex()
-        case float() if not math.isfinite(value):
-            return None
-        case None | int() | float() | str():
-            return value
-    return str(value)

@@ -14,6 +14,7 @@ import numpy as np
 from paceline.errors import CorruptDataError, TruncatedDataError
 from paceline.profile import _align, _files, _gzip, _xspace
 from paceline.profile._contents import Contents
+from paceline.profile._foreign import foreign_form
 from paceline.profile._journal import SEGMENT, load_journals
 from paceline.profile._merge import labelled, merge
 from paceline.profile._plane import MAX_RANK, NO_RANK
@@ -29,26 +30,6 @@ from paceline.proto import XSpace
 from paceline.versions._formats import JOURNAL, MAX_HEADER_SIZE, parse_header
 
 _JSON_START = re.compile(rb'(\xef\xbb\xbf)?\s*(\{\s*("|\}\s*$)|\[\s*(\{\s*["}]|\]|$))')
-# A first packet that opens with a field or a type that no XPlane has.
-_PERFETTO_START = rb"\n[\x80-\xff]{0,4}[\x01-\x7f](P|@|2.\n|\xe2\x03|\x9a\x02|\xca\x05|\x18.{1,5}P)"
-_FOREIGN_FORMS = {
-    rb"\x83\xaf\x70\xd1\x0d\x88\x4a\x3f": "a Riegeli file; have the profiler write .xplane.pb",
-    rb"PAR1": "a Parquet file; query it with DuckDB",
-    rb"PK\x03\x04": "a ZIP archive; unpack it",
-    rb".{257}ustar": "a tar archive; unpack it",
-    rb"\x28\xb5\x2f\xfd": "compressed with Zstandard; decompress it",
-    rb"\xfd7zXZ": "compressed with xz; decompress it",
-    rb"BZh\d": "compressed with bzip2; decompress it",
-    rb"\x1f\x8b": "gzipped twice; decompress it once",
-    rb"\xff\xfe|\xfe\xff": "UTF-16 text; save it as UTF-8",
-    rb"SQLite format 3": "an SQLite database, as Nsight Systems exports",
-    rb"NVIDIA Tegra Profiler": "an Nsight Systems report",
-    rb"version https://git-lfs": "a Git LFS pointer; fetch the file with `git lfs pull`",
-    rb"\s*<(!doctype|!DOCTYPE|html)": "an HTML page",
-    rb"\x80[\x02-\x05]": "a Python pickle, which is never opened since it could run code",
-    rb".{21}\x1a.brain\.Event": "a TensorBoard event file; profiles are in plugins/profile/",
-    _PERFETTO_START: "a Perfetto trace, which can be written but not read; export it as JSON",
-}
 
 
 def load_contents(items: Sequence[Item], ranks: Sequence[int] | None, align: bool) -> Contents:
@@ -115,9 +96,8 @@ def _read(stream: BinaryIO, start: bytes, path: str | None, rank: int) -> Conten
         from paceline.profile._json_import import read_trace  # It alone needs Arrow and msgspec.
 
         return read_trace(stream, path, rank)
-    for signature, form in _FOREIGN_FORMS.items():
-        if re.match(signature, start, re.DOTALL):
-            raise CorruptDataError(f"it is {form}", path=path)
+    if form := foreign_form(start):
+        raise CorruptDataError(f"it is {form}", path=path)
     if b"paceline." in start[:32] and not start.startswith(b"\n"):
         kind = parse_header(start, path or "the data")[0].kind
         if kind != JOURNAL.kind or path is None:

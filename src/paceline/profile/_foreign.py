@@ -1,0 +1,29 @@
+"""Names the forms that people take for a profile, and that cannot be read."""
+
+import re
+
+# A first packet that opens with a field or a type that no XPlane has.
+_PERFETTO_START = rb"\n[\x80-\xff]{0,4}[\x01-\x7f](P|@|2.\n|\xe2\x03|\x9a\x02|\xca\x05|\x18.{1,5}P)"
+_FORMS = {
+    rb"\x83\xaf\x70\xd1\x0d\x88\x4a\x3f": "a Riegeli file; have the profiler write .xplane.pb",
+    rb"PAR1": "a Parquet file; query it with DuckDB",
+    rb"PK\x03\x04": "a ZIP archive; unpack it",
+    rb".{257}ustar": "a tar archive; unpack it",
+    rb"\x28\xb5\x2f\xfd": "compressed with Zstandard; decompress it",
+    rb"\xfd7zXZ": "compressed with xz; decompress it",
+    rb"BZh\d": "compressed with bzip2; decompress it",
+    rb"\x1f\x8b": "gzipped twice; decompress it once",
+    rb"\xff\xfe|\xfe\xff": "UTF-16 text; save it as UTF-8",
+    rb"SQLite format 3": "an SQLite database, as Nsight Systems exports",
+    rb"NVIDIA Tegra Profiler": "an Nsight Systems report",
+    rb"version https://git-lfs": "a Git LFS pointer; fetch the file with `git lfs pull`",
+    rb"\s*<(!doctype|!DOCTYPE|html)": "an HTML page",
+    rb"\x80[\x02-\x05]": "a Python pickle, which is never opened since it could run code",
+    rb".{21}\x1a.brain\.Event": "a TensorBoard event file; profiles are in plugins/profile/",
+    _PERFETTO_START: "a Perfetto trace, which can be written but not read; export it as JSON",
+}
+
+
+def foreign_form(start: bytes) -> str | None:
+    """Say what a file with these first bytes is, and what to do with it."""
+    return next((form for mark, form in _FORMS.items() if re.match(mark, start, re.DOTALL)), None)
