@@ -28,7 +28,7 @@ def align(contents: Contents) -> Contents:
     for plane in contents.planes:
         by_rank[plane.rank].append(plane)
     measured = any("clock_uncertainty_ns" in plane.stats for plane in contents.planes)
-    if len(by_rank) < 2 or measured or any("attempt" in plane.stats for plane in contents.planes):
+    if len(by_rank) < 2 or measured or any(plane.is_recorded for plane in contents.planes):
         return contents
 
     (first, reference), *others = by_rank.items()

@@ -21,9 +21,8 @@ def numbers(values: NDArray[Any], valid: Mask | None = None) -> pa.Array:
 
 def to_numpy(array: pa.Array, dtype: type[np.generic]) -> NDArray[Any]:
     """Return a view of an array that has no nulls."""
-    return np.frombuffer(array.buffers()[1] or b"", dtype, array.offset + len(array))[
-        array.offset :
-    ]
+    values = np.frombuffer(array.buffers()[1] or b"", dtype, array.offset + len(array))
+    return values[array.offset :]
 
 
 def optional(values: Ints) -> pa.Array:

@@ -46,9 +46,8 @@ class Correction:
         drifts = np.maximum.accumulate(times + drifts) - times  # Time never runs backwards.
         slope = np.clip(drifts[-1] / (times[-1] - times[0]), -_MAX_DRIFT, _MAX_DRIFT)
         beyond = since_ns - np.clip(since_ns, times[0], times[-1])
-        drift: Int64s = np.rint(np.interp(since_ns, times, drifts) + slope * beyond).astype(
-            np.int64
-        )
+        exact = np.interp(since_ns, times, drifts) + slope * beyond
+        drift: Int64s = np.rint(exact).astype(np.int64)
         return drift
 
 

@@ -1,7 +1,7 @@
 """The events of many planes in one set of NumPy columns, each made when it is first used."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -50,6 +50,9 @@ class Columns:
     def per_plane(self, values: Sequence[int]) -> Int32s:
         """Spread a value for each plane over its events."""
         return np.repeat(np.array(values, np.int32), np.diff(self.plane_bounds))
+
+    def in_planes(self, chosen: Callable[[Plane], bool]) -> Mask:
+        return self.per_plane([chosen(plane) for plane in self.planes]) > 0
 
     @cached_property
     def plane(self) -> Int32s:

@@ -63,6 +63,7 @@ class Steps:
         self.step = _median(np.bincount(at, events.duration_ps[markers]) / ranks)
 
         rows = np.flatnonzero(is_work(events) & ~events.is_step & np.isin(events.step, kept))
+        # A cell is one operation in one step.
         cell = operation_codes(events)[rows].astype(np.int64) * self.count
         cells, inverse = np.unique(
             cell + np.searchsorted(kept, events.step[rows]), return_inverse=True
@@ -70,7 +71,8 @@ class Steps:
         self_ps = np.bincount(inverse, events.self_ps[rows])
         code, at = np.divmod(cells, self.count)
         self.operations: dict[tuple[str, str], _Median] = {}
-        for each, first, size in zip(*np.unique(code, True, False, True), strict=True):
+        runs = np.unique(code, return_index=True, return_counts=True)
+        for each, first, size in zip(*runs, strict=True):
             if 2 * size >= self.count:  # Else its median is zero.
                 per_step = np.zeros(self.count)
                 per_step[at[first : first + size]] = self_ps[first : first + size]

@@ -9,7 +9,7 @@ from paceline.errors import SchemaError
 from paceline.profile._contents import Contents
 from paceline.profile._events import Events
 from paceline.profile._merge import labelled
-from paceline.profile._plane import NOTES, Int64s, Mask, Plane
+from paceline.profile._plane import Int64s, Mask, Plane
 from paceline.profile._steps import (
     infer_marker_name,
     on_device,
@@ -28,18 +28,16 @@ def select(
     min_duration_ps: int | None,
 ) -> Contents:
     events = contents.events_and_marks
-    is_note = events.per_plane([plane.name == NOTES for plane in events.planes]) > 0
+    is_note = events.in_planes(lambda plane: plane.is_notes)
 
     def failures() -> Iterator[tuple[str, Mask]]:
         if ranks is not None:
-            yield "of other ranks", events.per_plane([p.rank in ranks for p in events.planes]) == 0
+            yield "of other ranks", events.in_planes(lambda plane: plane.rank not in ranks)
         if steps is not None:
             yield "outside the steps", ~_in_steps(events, steps) & ~is_note
         if start_ps is not None:
-            before = (events.start_ps < start_ps) & (
-                events.start_ps + events.duration_ps <= start_ps
-            )
-            yield "before the start", before & ~is_note
+            over = events.start_ps + events.duration_ps <= start_ps
+            yield "before the start", over & (events.start_ps < start_ps) & ~is_note
         if end_ps is not None:
             yield "after the end", (events.start_ps >= end_ps) & ~is_note
         if min_duration_ps is not None:

@@ -28,6 +28,7 @@ SEGMENT = re.compile(r"\d+\.(pulse|totals|spans|supervisor)")
 """The name of a journal's file."""
 
 _LASTING = ("start", "inventory", "group", "notice")
+_LENGTH_SIZE, _HEAD_SIZE, _TAIL_SIZE = 8, 12, 4  # Of a TFRecord's frame.
 
 
 @dataclass(frozen=True)
@@ -128,10 +129,8 @@ def _read_chunks(path: str, warnings: list[str]) -> list[bytes]:
         with _files.reading(path) as file:
             data = file.read()
         offset = JOURNAL.check_header(data, path)
-        while (end := offset + 16 + int.from_bytes(data[offset : offset + 8], "little")) <= len(
-            data
-        ):
-            if frame(chunk := data[offset + 12 : end - 4]) != data[offset:end]:
+        while (end := _end_of_record(data, offset)) <= len(data):
+            if frame(chunk := data[offset + _HEAD_SIZE : end - _TAIL_SIZE]) != data[offset:end]:
                 raise CorruptDataError("a checksum is wrong", path=path, offset=offset)
             chunks.append(chunk)
             offset = end
@@ -140,6 +139,11 @@ def _read_chunks(path: str, warnings: list[str]) -> list[bytes]:
     except CorruptDataError as error:
         warnings.append(f"{error}; the rest of that file is left out")
     return chunks
+
+
+def _end_of_record(data: bytes, offset: int) -> int:
+    length = int.from_bytes(data[offset : offset + _LENGTH_SIZE], "little")
+    return offset + _HEAD_SIZE + length + _TAIL_SIZE
 
 
 def _join(chunks: list[bytes], name: str, folder: str) -> Plane:

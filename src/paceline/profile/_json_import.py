@@ -27,7 +27,7 @@ _PLANE_IN_NAME = re.compile(
 )
 _STEP = re.compile(r"ProfilerStep#(\d{1,18})")
 _MAX_STAT_METADATA = 2_000_000  # Each plane gets every key of the trace.
-_SORTS = 4
+_SORTS = 4  # A thread has a line for each sort of event, with the key `thread * _SORTS + sort`.
 _SPAN, _STREAM, _ANNOTATION, _MARK = range(_SORTS)
 
 
@@ -130,9 +130,8 @@ def _tracks(spans: Spans, rank: int) -> tuple[list[_Track], Int32s]:
     labels, threads = spans.columns.labels, list(spans.columns.threads)
 
     def having(categories: Sequence[str]) -> Mask:
-        mask: Mask = np.array([c in categories for _, _, c in spans.columns.kinds], bool)[
-            spans.kind
-        ]
+        by_kind = np.array([category in categories for _, _, category in spans.columns.kinds], bool)
+        mask: Mask = by_kind[spans.kind]
         return mask
 
     is_work = having(_DEVICE_WORK)
@@ -144,11 +143,8 @@ def _tracks(spans: Spans, rank: int) -> tuple[list[_Track], Int32s]:
     key = spans.thread * _SORTS + np.select(sorts, np.array([_MARK, _ANNOTATION, _STREAM], np.int8))
     used = np.flatnonzero(np.bincount(key[spans.is_span | spans.is_mark])).tolist()
     names = {pid: name for (label, pid, _), name in labels.items() if label == "process_name"}
-    hosts = (
-        {threads[code // _SORTS][0] for code in used if code % _SORTS == _SPAN}
-        - devices
-        - {"Spans"}
-    )
+    with_spans = {threads[code // _SORTS][0] for code in used if code % _SORTS == _SPAN}
+    hosts = with_spans - devices - {"Spans"}  # Kineto's process for the span of the whole trace.
 
     def track(code: int) -> _Track:
         (pid, tid), sort = threads[code // _SORTS], code % _SORTS

@@ -6,7 +6,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from paceline.profile._columns import Columns
-from paceline.profile._plane import NOTES
 
 PHASES = ("input", "compute", "collective", "checkpoint", "gc")
 INPUT, COMPUTE, COLLECTIVE, CHECKPOINT, GC = range(len(PHASES))
@@ -28,7 +27,7 @@ def find_phases(events: Columns) -> NDArray[np.int8]:
     """Return each event's phase: its `phase` stat, else by its name, else its parent's."""
     phase = np.array([_phase_by_name(name) for name in events.names], np.int8)[events.name]
     phase[events.texts("_ipl_stage_name")[0] >= 0] = INPUT
-    phase[events.per_plane(["attempt" in plane.stats for plane in events.planes]) > 0] = -1
+    phase[events.in_planes(lambda plane: plane.is_recorded)] = -1
 
     codes, values = events.texts("phase")
     known = [PHASES.index(value) if value in PHASES else -1 for value in values]
@@ -42,7 +41,7 @@ def find_phases(events: Columns) -> NDArray[np.int8]:
         above = ancestor[rows]
         phase[rows], ancestor[rows] = phase[above], ancestor[above]
         rows = rows[phase[rows] < 0]
-    phase[events.per_plane([plane.name == NOTES for plane in events.planes]) > 0] = -1
+    phase[events.in_planes(lambda plane: plane.is_notes)] = -1
     return phase
 
 

@@ -85,6 +85,16 @@ class Plane:
     def name(self) -> str:
         return self.shell.name
 
+    @property
+    def is_notes(self) -> bool:
+        """Whether it holds a journal's notes, whose events are no work."""
+        return self.name == NOTES
+
+    @property
+    def is_recorded(self) -> bool:
+        """Whether it holds a journal's spans, which have their phases and their clock already."""
+        return "attempt" in self.stats
+
     @cached_property
     def stats(self) -> dict[str, Value]:
         return to_values(self.shell, self.shell.stats)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from paceline.profile._columns import Columns
-from paceline.profile._plane import NOTES, Int64s, Mask
+from paceline.profile._plane import Int64s, Mask
 
 
 def stated_numbers(events: Columns) -> Int64s:
@@ -67,7 +67,7 @@ def infer_marker_name(events: Columns) -> str | None:
     profile it is or holds a jitted call, since XLA's threads repeat their operations within steps.
     """
     usable = ~on_device(events) & ~events.aggregated
-    usable &= events.per_plane([plane.name != NOTES for plane in events.planes]) > 0
+    usable &= ~events.in_planes(lambda plane: plane.is_notes)
     ranks = len({plane.rank for plane in events.planes})
     repeats = np.bincount(events.name[usable], minlength=len(events.names)) >= 3 * ranks
     usable &= repeats[events.name]

@@ -7,7 +7,7 @@ import numpy as np
 
 from paceline._native import xplane as native
 from paceline.profile._events import Events
-from paceline.profile._plane import NOTES, Int64s, Ints, Mask
+from paceline.profile._plane import Int64s, Ints, Mask
 from paceline.profile._steps import on_device
 
 # A device's other lines describe the same time again, by module, scope or step.
@@ -73,7 +73,7 @@ def is_work(events: Events) -> Mask:
     known = [bool((rule := rules[line.plane]) and rule.match(line.name)) for line in events.lines]
     with_known = {line.plane for line, found in zip(events.lines, known, strict=True) if found}
     counted = [
-        found or (line.plane not in with_known and events.planes[line.plane].name != NOTES)
+        found or (line.plane not in with_known and not events.planes[line.plane].is_notes)
         for line, found in zip(events.lines, known, strict=True)
     ]
     whole_trace = events.matching(r"^PyTorch Profiler \(\d+\)$")
