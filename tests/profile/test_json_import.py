@@ -273,3 +273,8 @@ def test_only_the_name_of_a_plane_makes_a_process_one(process, plane):
 def test_a_stream_may_be_named_in_words():
     loaded = profile.load(trace({**span("gemm", 0, 1), "cat": "Kernel", "tid": "stream 7"}))
     assert rows(loaded, "select line from events") == [("Stream #7",)]
+
+
+def test_a_label_that_msgspec_refuses_is_refused_as_damage():
+    with pytest.raises(CorruptDataError, match="out of range"):
+        profile.load(b'[{"ph": "M", "name": "process_name", "args": {"name": 1e999}}]')
