@@ -113,11 +113,10 @@ def outermost(events: Columns, rows: Int64s) -> Int64s:
 
 
 def _with_ancestors(events: Columns, chosen: Mask) -> Mask:
-    found, rows = chosen.copy(), np.flatnonzero(chosen)
-    while len(rows):
-        parents = np.unique(events.parent[rows])
-        rows = parents[(parents >= 0) & ~found[parents]]
+    found, above = chosen.copy(), events.parent[chosen]
+    while len(rows := np.unique(above[(above >= 0) & ~found[above]])):
         found[rows] = True
+        above = events.parent[rows]
     return found
 
 
