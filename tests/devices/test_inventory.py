@@ -5,7 +5,7 @@ import socket
 
 from paceline import devices, profile, proto
 from paceline.devices._inventory import as_stats, inventory
-from support import cli, needs, python
+from support import cli
 
 
 def test_an_inventory_has_what_ranks_can_differ_in(nvml, monkeypatch):
@@ -36,23 +36,6 @@ def test_a_jobs_profiles_hold_its_devices_and_its_report_warns_of_a_shared_gpu(n
             if plane.stat_metadata[stat.metadata_id].name == "inventory"
         ]
         assert [device.name for device in written.devices] == ["/device:CPU:0", "/device:GPU:0"]
-
-
-@needs("tensorflow")
-def test_tensorflow_parses_the_messages_and_their_names(nvml):
-    nvml.add("GPU-aa", place=0)
-    code = """
-import tensorflow as tf
-from tensorflow.core.util.test_log_pb2 import AvailableDeviceInfo
-from paceline import devices
-for ours in devices.available():
-    theirs = AvailableDeviceInfo.FromString(ours.SerializeToString())
-    assert str(theirs) == str(ours)
-    spec = tf.DeviceSpec.from_string(theirs.name)
-    assert (spec.to_string(), spec.device_type) == (ours.name, ours.type)
-    print(theirs.name)
-"""
-    assert python(code).split() == ["/device:CPU:0", "/device:GPU:0"]
 
 
 def test_the_command_prints_the_messages_fields_without_loading_protobuf():

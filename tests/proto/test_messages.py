@@ -5,7 +5,8 @@ import sys
 import pytest
 from google.protobuf import descriptor_pb2
 
-from paceline import proto
+from paceline import devices, proto
+from paceline.devices._accelerator import Accelerator
 from support import ROOT, needs, python
 
 
@@ -15,11 +16,25 @@ def test_messages_survive_pickling():
 
 
 @needs("tensorflow")
-@pytest.mark.parametrize("order", ["tensorflow, paceline.proto", "paceline.proto, tensorflow"])
-def test_tensorflow_imports_beside_us(order):
-    classes = "tensorflow.train.Example, paceline.proto.Example"
-    printed = python(f"import {order}; print(*(c.DESCRIPTOR.full_name for c in ({classes})))")
-    assert printed.split() == ["tensorflow.Example"] * 2
+def test_tensorflow_imports_before_us():
+    code = """
+import tensorflow, paceline.proto
+print(tensorflow.train.Example.DESCRIPTOR.full_name, paceline.proto.Example.DESCRIPTOR.full_name)
+"""
+    assert python(code).split() == ["tensorflow.Example"] * 2
+
+
+@needs("tensorflow")
+def test_tensorflow_imports_after_us_and_parses_our_devices():
+    import tensorflow as tf
+    from tensorflow.core.util.test_log_pb2 import AvailableDeviceInfo
+
+    gpu = Accelerator("GPU", "Tesla T4", "0000:3b:00.0", 15 << 30, capability=(7, 5))
+    for ours in (*devices.available(), gpu.listing(0).message()):
+        theirs = AvailableDeviceInfo.FromString(ours.SerializeToString())
+        assert str(theirs) == str(ours)
+        spec = tf.DeviceSpec.from_string(theirs.name)
+        assert (spec.to_string(), spec.device_type) == (ours.name, ours.type)
 
 
 @needs("tensorflow")
