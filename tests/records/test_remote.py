@@ -86,6 +86,23 @@ def test_a_glob_keeps_a_chain_of_protocols(tmp_path):
     assert list(records.RecordSource(f"zip://part-*::file://{tmp_path}/all.zip")) == [b"a", b"b"]
 
 
+def test_an_index_notices_that_a_zip_member_changed(tmp_path):
+    for held in ([b"a", b"bcd"], [b"ab", b"cd"]):
+        with zipfile.ZipFile(tmp_path / "all.zip", "w") as archive:
+            archive.writestr("part", framed(held))
+        assert list(records.RecordSource(f"zip://part::file://{tmp_path}/all.zip")) == held
+
+
+@pytest.mark.parametrize(
+    ("pattern", "expected"),
+    [("*/p-?", "ab"), ("[b]/*", "b"), ("a/*/*", "c"), ("**/p-0", "acb"), ("x [[]é]/*", "d")],
+)
+def test_globs_match_as_they_do_locally(folder, pattern, expected):
+    for name, payload in {"a/p-0": b"a", "b/p-0": b"b", "a/q/p-0": b"c", "x [é]/q": b"d"}.items():
+        put(f"{folder}/{name}", framed([payload]))
+    assert b"".join(records.RecordSource(f"{folder}/{pattern}")).decode() == expected
+
+
 def test_an_unknown_protocol_is_named():
     with pytest.raises(OSError, match=r"Protocol not known: nowhere: 'nowhere://a'"):
         records.RecordSource("nowhere://a")
@@ -108,6 +125,9 @@ class Files(http.server.SimpleHTTPRequestHandler):
             self.send_error(self.server.faults.pop()) if self.server.faults else super().send_head()
         )
 
+    def list_directory(self, path):
+        return super().list_directory(path) if self.server.lists else self.send_error(404)
+
     def log_message(self, *_):
         pass
 
@@ -117,6 +137,7 @@ def web(tmp_path):
     handler = functools.partial(Files, directory=tmp_path)
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         server.faults, server.url = [], f"http://127.0.0.1:{server.server_port}"
+        server.lists = True
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield server
         server.shutdown()
@@ -133,6 +154,23 @@ def test_http_failures_are_told_from_a_missing_file(web, tmp_path):
     web.faults += [403] * 2
     with pytest.raises(PermissionError):
         records.RecordReader(f"{web.url}/a")
+
+
+@needs("aiohttp")
+@pytest.mark.parametrize("lists", [True, False])
+def test_shards_are_found_over_http_with_or_without_a_listing(web, tmp_path, lists):
+    web.lists = lists
+    records.write_examples({"n": range(4)}, tmp_path / "é a@2")
+    assert len(records.RecordSource(f"{web.url}/é a@2")) == 4
+    with pytest.raises(FileNotFoundError, match=r"A shard is missing.*00000-of-00003"):
+        records.RecordSource(f"{web.url}/é a@3")
+
+
+@needs("aiohttp")
+def test_a_glob_follows_a_web_servers_listings(web, tmp_path):
+    (tmp_path / "set").mkdir()
+    records.write_examples({"n": range(4)}, tmp_path / "set/a@2")
+    assert len(records.RecordSource(f"{web.url}/*/a-*")) == 4
 
 
 @needs("aiohttp")

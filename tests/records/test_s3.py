@@ -12,9 +12,12 @@ import pytest
 from paceline import profile, records
 from paceline.errors import CorruptDataError
 from paceline.loader import Loader
+from paceline.records import _remote
+from paceline.records._sources import expand
 from support import cli, eventually, needs, python
 from support.profiles import span, trace
 from support.record_files import COMPRESSIONS, compress, framed, offsets, payloads
+from support.records_cli import run
 from support.s3 import Relay, make_bucket, seaweedfs
 
 pytestmark = needs("s3fs")
@@ -42,7 +45,8 @@ def server(tmp_path_factory):
 
 
 @pytest.fixture
-def relay(server):
+def relay(server, monkeypatch):
+    monkeypatch.setattr(_remote, "_FIRST_PAUSE", 0)
     server.faults, server.before_reply = [], None
     return server
 
@@ -157,6 +161,20 @@ def test_a_refusal_is_not_retried(relay, put):
     assert len(relay.gets()) == 1
 
 
+def test_a_folder_that_fails_to_be_listed_is_not_taken_for_empty(relay, put, folder):
+    for name in ("a/part", "b/part"):
+        put(name, framed([name.encode()]))
+    for sound_replies in range(3):
+        relay.faults += [None] * sound_replies + [500]
+        assert [part.path for part in expand(f"{folder}/*/part")] == [
+            f"{folder}/a/part",
+            f"{folder}/b/part",
+        ]
+    relay.faults += [None, None, 403]
+    with pytest.raises(PermissionError):
+        expand(f"{folder}/*/part")
+
+
 def test_what_is_missing_or_damaged_is_named(put, folder):
     url = put("a", framed(RECORDS)[:-3])
     with pytest.raises(FileNotFoundError, match=f"{folder}/b"):
@@ -208,9 +226,9 @@ def test_a_tfds_folder_opens_as_steps(put, folder, corpus):
 
 def test_the_commands_take_urls(put, folder):
     lines = put("a.jsonl", b'{"id":[1]}\n{"id":[2]}\n')
-    cli("records", "convert", lines, f"{folder}/out/a@2")
-    cli("records", "convert", f"{folder}/out", f"{folder}/a.parquet")
-    cli("records", "convert", f"{folder}/a.parquet", f"{folder}/out/b")
+    run("convert", lines, f"{folder}/out/a@2")
+    run("convert", f"{folder}/out", f"{folder}/a.parquet")
+    run("convert", f"{folder}/a.parquet", f"{folder}/out/b")
     found = json.loads(cli("records", "verify", f"{folder}/out", "--json").stdout)
     assert (found["ok"], found["records"], found["counted"]) == (True, 4, 2)
 

@@ -34,8 +34,7 @@ def manifest_path(shard_path: str) -> str | None:
 
 def publish_shards(outputs: Sequence[Output], stem: str, suffix: str = "") -> list[str]:
     """Give finished outputs their numbered names, write the manifest, and return the names."""
-    spec = ShardSpec(stem, len(outputs), suffix)
-    paths = [spec.path(shard) for shard in range(spec.count)]
+    paths = list(ShardSpec(stem, len(outputs), suffix).paths())
     entries = []
     for output, path in zip(outputs, paths, strict=True):
         output.draft.publish(path)

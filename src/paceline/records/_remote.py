@@ -4,21 +4,30 @@ Each is repeated while its failure may pass, within limits. Whatever the driver 
 an `OSError` that names the URL.
 """
 
+import contextlib
 import errno
+import fnmatch
 import os
 import random
+import re
 import time
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
-ATTEMPTS = 5
+WILDCARD = re.compile(r"[*?[]")
+
+_ATTEMPTS = 5
 _FIRST_PAUSE = 0.1
 _PATIENCE = 30.0
 """Seconds after which no further attempt starts, since a driver may have retries of its own."""
 
 _MAX_UNRANGED_SIZE = 16 << 20
 _EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs"}
-_STAMP_KEYS = ("ETag", "etag", "generation", "mtime", "LastModified", "Last-Modified", "created")
+_STAMP_KEYS = (
+    *("ETag", "etag", "generation"),  # Object stores and HTTP.
+    *("mtime", "LastModified", "Last-Modified", "created"),
+    *("CRC", "blob_id"),  # ZIP archives and Hugging Face's hub.
+)
 _LASTING_TYPES: dict[type[Exception], int] = {
     FileNotFoundError: errno.ENOENT,
     PermissionError: errno.EACCES,
@@ -54,7 +63,8 @@ def status_of(url: str) -> Status:
         raise OSError(errno.EISDIR, os.strerror(errno.EISDIR), url)
     if info.get("size") is None:
         raise OSError(errno.ENOTSUP, "The server does not tell the file's size", url)
-    return Status(int(info["size"]), str(next((info[k] for k in _STAMP_KEYS if k in info), "")))
+    stamp = next(filter(None, map(info.get, _STAMP_KEYS)), "")  # s3fs has "" for what it lacks.
+    return Status(int(info["size"]), str(stamp))
 
 
 def download(url: str, start: int, stop: int, file_size: int) -> bytes:
@@ -91,17 +101,39 @@ def ask(url: str, method: str, **options: object) -> Any:
 def find(pattern: str, *, folders: bool = False) -> list[str]:
     """Return the URLs of the files, and if asked the folders, that match a glob."""
 
-    def glob(filesystem: Any, name: str) -> list[str]:
+    def list_matches(filesystem: Any, name: str) -> list[str]:
         filesystem.invalidate_cache()
-        found = filesystem.glob(name, detail=True)
-        names = [match for match, info in found.items() if folders or info["type"] == "file"]
+        found = _matches(filesystem, name)
+        names = [match for match, kind in found.items() if folders or kind == "file"]
         if name not in pattern:
             return [filesystem.unstrip_protocol(match) for match in names]
         # This keeps what the filesystem's own names leave out: a host, or a chain of protocols.
         before, _, after = pattern.rpartition(name)
         return [before + match + after for match in names]
 
-    return _request(pattern, glob)
+    return _request(pattern, list_matches)
+
+
+def _matches(filesystem: Any, pattern: str) -> dict[str, str | None]:
+    """Return the name and type of each match.
+
+    fsspec's own glob takes a folder that it fails to list for an empty one, which would lose files
+    in silence. It serves only for `**`, for which S3 and GCS make one listing, which raises.
+    """
+    if "**" in pattern:
+        return {name: i.get("type") for name, i in filesystem.glob(pattern, detail=True).items()}
+    above, _, last = pattern.rpartition("/")
+    folders = [above]
+    if WILDCARD.search(above):
+        folders = [f for f, kind in _matches(filesystem, above).items() if kind == "directory"]
+    found = {}
+    for folder in folders:
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+            for info in filesystem.ls(folder, detail=True):
+                name = info["name"].rstrip("/")  # A listing may have the folder itself.
+                if name != folder and fnmatch.fnmatchcase(name.rpartition("/")[2], last):
+                    found[name] = info["type"]
+    return found
 
 
 def upload(local_path: str, url: str) -> None:
@@ -109,7 +141,7 @@ def upload(local_path: str, url: str) -> None:
 
 
 def _request(url: str, action: Callable[[Any, str], T]) -> T:
-    # fsspec keeps one filesystem per process and thread, so asking each time is safe after a fork.
+    # fsspec keeps its filesystems by process, so asking each time is cheap, and safe after a fork.
     from fsspec.core import url_to_fs
 
     deadline, attempt = time.monotonic() + _PATIENCE, 1
@@ -126,7 +158,7 @@ def _request(url: str, action: Callable[[Any, str], T]) -> T:
             if (code := _lasting_errno(cause)) is not None:
                 reason = os.strerror(code) if code == errno.ENOENT else reason
                 raise OSError(code, reason, url) from error
-            if attempt == ATTEMPTS or time.monotonic() >= deadline:
+            if attempt == _ATTEMPTS or time.monotonic() >= deadline:
                 raise OSError(errno.EIO, f"{reason} (gave up at attempt {attempt})", url) from error
         time.sleep(_FIRST_PAUSE * 2 ** (attempt - 1) * random.SystemRandom().uniform(0.5, 1.5))
         attempt += 1

@@ -6,8 +6,9 @@ import os
 import re
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Set
+from collections.abc import Iterable, Iterator, Set
 from dataclasses import dataclass
+from typing import NoReturn
 
 from paceline.records import _remote
 from paceline.records._files import PathLike, is_url, normalize
@@ -16,7 +17,6 @@ MAX_SHARDS = 10_000_000
 
 _SHARD_SPEC = re.compile(r"(.*)@(\d+)(\.[^/@]*)?", re.DOTALL)
 _SHARD_NAME = re.compile(r"(.*)-\d{5,8}-of-(\d{5,8})(\.[^/]*)?", re.DOTALL)
-_WILDCARD = re.compile(r"[*?[]")
 # What lies beside record files without being one: hidden and Hadoop marker files, indexes, notes.
 _SIDECAR = re.compile(
     r"\..*|_SUCCESS|_(started|committed)_.*|README.*|LICEN[CS]E.*"
@@ -76,6 +76,14 @@ class ShardSpec:
         width = max(5, len(str(self.count)))
         return f"{self.stem}-{shard:0{width}}-of-{self.count:0{width}}{self.suffix}"
 
+    def paths(self) -> Iterator[str]:
+        return map(self.path, range(self.count))
+
+    @property
+    def pattern(self) -> str:
+        """A glob for the shards of this name, of any count."""
+        return f"{glob.escape(self.stem)}-*-of-*{glob.escape(self.suffix)}"
+
 
 def expand(source: Source) -> list[Part]:
     """Return a source's files in order. Each name in it must lead to at least one."""
@@ -108,7 +116,7 @@ def _expand_name(name: str) -> list[str]:
         return [name]
     if spec := ShardSpec.parse(name):
         return _shards(spec)
-    if _WILDCARD.search(name):
+    if _remote.WILDCARD.search(name):
         matches = find_files(name)
         return without_sidecars(matches) or matches or _missing("No file matches", name)
     return _missing(os.strerror(errno.ENOENT), name)
@@ -128,13 +136,13 @@ def _warn_of_leftovers(paths: Iterable[str]) -> None:
 
 
 def _shards(spec: ShardSpec) -> list[str]:
-    pattern = f"{glob.escape(spec.stem)}-*-of-*{glob.escape(spec.suffix)}"
-    present = {os.path.basename(path) for path in find_files(pattern)}
+    """One listing spares a request for each shard, but a web server may have none to give."""
+    listed = {os.path.basename(path) for path in find_files(spec.pattern)}
     paths = []
-    for shard in range(spec.count):
-        paths.append(spec.path(shard))
-        if os.path.basename(paths[-1]) not in present:
-            _missing("A shard is missing", paths[-1])
+    for path in spec.paths():
+        if os.path.basename(path) not in listed and kind_of(path) != "file":
+            _missing("A shard is missing", path)
+        paths.append(path)
     return paths
 
 
@@ -155,5 +163,5 @@ def without_sidecars(paths: list[str]) -> list[str]:
     return [path for path in paths if not _SIDECAR.fullmatch(os.path.basename(path))]
 
 
-def _missing(why: str, name: str) -> list[str]:
+def _missing(why: str, name: str) -> NoReturn:
     raise FileNotFoundError(errno.ENOENT, why, name)

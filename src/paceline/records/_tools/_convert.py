@@ -99,7 +99,7 @@ def check_apart(sources: Sequence[str], out: str) -> None:
     """Refuse an output that would take the place of a source."""
     spec = ShardSpec.parse(out)
     taken = set(map(_real, sources))
-    for path in map(spec.path, range(spec.count)) if spec else [out]:
+    for path in spec.paths() if spec else [out]:
         if _real(path) in taken:
             raise ValueError(f"{path}: the output would replace a source")
     manifest = spec and manifest_path(_real(spec.path(0)))

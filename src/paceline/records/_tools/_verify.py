@@ -104,10 +104,8 @@ def _is_list(path: str) -> bool:
 def _paths_of(name: str) -> list[str]:
     """Like `expand`, but with a folder's lists, and with the shards of a set that lacks some."""
     kind = kind_of(name)
-    if kind is None and (spec := ShardSpec.parse(name)):
-        some = find_files(f"{glob.escape(spec.stem)}-*-of-*{glob.escape(spec.suffix)}")
-        if some:
-            return [spec.path(shard) for shard in range(spec.count)]
+    if kind is None and (spec := ShardSpec.parse(name)) and find_files(spec.pattern):
+        return list(spec.paths())
     if kind != "directory":
         return [part.path for part in expand(name)]
     folder = name.rstrip("/")
@@ -143,7 +141,7 @@ def _absent_siblings(paths: Collection[str]) -> list[str]:
     """Return the shards that the names of others imply, and that do not exist."""
     specs = dict.fromkeys(filter(None, map(ShardSpec.of_shard, paths)))
     named = set(map(absolute, paths))
-    siblings = (spec.path(shard) for spec in specs for shard in range(spec.count))
+    siblings = (path for spec in specs for path in spec.paths())
     return [path for path in siblings if absolute(path) not in named and not kind_of(path)]
 
 
