@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from paceline.records._decoder import Values
+from paceline.records._offsets import offsets_of, take_lists
 
 Array = NDArray[Any]
 Columns = dict[str, Values]
@@ -44,23 +45,10 @@ def _join_offsets(parts: Sequence[Any]) -> Array | None:
 def take(values: Values, which: Array) -> Values:
     items, rows, steps = values
     if rows is not None:
-        rows, which = _take_offsets(rows, which)
+        rows, which = take_lists(rows, which)
     if steps is not None:
-        steps, which = _take_offsets(steps, which)
+        steps, which = take_lists(steps, which)
     return Values(items[which], rows, steps)
-
-
-def _take_offsets(offsets: Array, which: Array) -> tuple[Array, Array]:
-    """Return the offsets of some lists, and where their elements were."""
-    lengths = offsets[which + 1] - offsets[which]
-    taken = offsets_of(lengths)
-    return taken, np.arange(taken[-1]) + np.repeat(offsets[which] - taken[:-1], lengths)
-
-
-def offsets_of(lengths: Array | Sequence[int]) -> Array:
-    offsets = np.zeros(len(lengths) + 1, np.int64)
-    np.cumsum(lengths, out=offsets[1:])
-    return offsets
 
 
 def records_of(columns: Columns, count: int) -> list[dict[str, Any]]:

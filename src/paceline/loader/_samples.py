@@ -11,7 +11,7 @@ import numpy as np
 
 from paceline._native.records import BadRecord, Payloads
 from paceline.errors import CorruptDataError, SchemaError
-from paceline.loader._columns import Columns, join, offsets_of, take
+from paceline.loader._columns import Columns, join, take
 from paceline.loader._fetching import Fetch, fetch_scattered
 from paceline.loader._order import groups
 from paceline.loader._permutation import Numbers, inverse
@@ -21,6 +21,7 @@ from paceline.records._dataset import Place
 from paceline.records._decoder import Decoder, Values, bad_record_error
 from paceline.records._features import Feature
 from paceline.records._files import PathLike, normalize
+from paceline.records._offsets import offsets_of
 from paceline.records._parallel import default_threads
 from paceline.records._schema import infer_columns
 from paceline.records._sources import Part, Source, kind_of

@@ -11,8 +11,14 @@ from paceline._native import records as native
 from paceline._native.records import BadRecord, Kind
 from paceline.errors import SchemaError
 from paceline.records._dicts import list_key
+from paceline.records._offsets import offsets_of
 
 _Array = NDArray[Any] | None
+
+_STRINGS = (
+    *(pa.binary(), pa.large_binary(), pa.binary_view()),
+    *(pa.string(), pa.large_string(), pa.string_view()),
+)
 
 
 def encode_batch(batch: pa.RecordBatch, *, cast: bool) -> memoryview:
@@ -43,7 +49,7 @@ def _view(name: str, key: str, array: pa.Array, cast: bool) -> tuple[Any, ...]:
         is_list = _is_list(array.type.value_type) and not _is_fixed(array.type)
         row_offsets, array = _unnest(array)
     elif array.null_count:
-        row_offsets, array = _offsets(np.asarray(array.is_valid())), array.drop_null()
+        row_offsets, array = offsets_of(np.asarray(array.is_valid())), array.drop_null()
     if is_list:
         step_nulls = _nulls(array)
         step_offsets, array = _unnest(array)
@@ -87,15 +93,9 @@ def _nulls(array: pa.Array) -> _Array:
     return np.asarray(array.is_null()) if array.null_count else None
 
 
-def _offsets(sizes: NDArray[Any]) -> NDArray[np.int64]:
-    offsets = np.zeros(len(sizes) + 1, np.int64)
-    np.cumsum(sizes, out=offsets[1:])
-    return offsets
-
-
 def _unnest(lists: pa.Array) -> tuple[Any, pa.Array]:
     sizes = pc.list_value_length(lists).fill_null(0)
-    return _offsets(sizes.to_numpy()), _plain(lists.flatten())
+    return offsets_of(sizes.to_numpy()), _plain(lists.flatten())
 
 
 def _values(array: pa.Array, cast: bool) -> tuple[Kind, Any, _Array]:
@@ -112,11 +112,7 @@ def _values(array: pa.Array, cast: bool) -> tuple[Kind, Any, _Array]:
             raise SchemaError("has a value beyond int64; a cast would keep its bits") from None
     if cast and pa.types.is_temporal(kind) and kind.bit_width <= 64:
         return _values(array.view(pa.int64() if kind.bit_width == 64 else pa.int32()), cast)
-    if "binary" in str(kind).partition("<")[0] or str(kind) in (
-        "string",
-        "large_string",
-        "string_view",
-    ):
+    if kind in _STRINGS or pa.types.is_fixed_size_binary(kind):
         array = _converted(array, pa.large_binary(), safe=True)
         _, offsets, data = array.buffers()
         return Kind.BYTES, data, np.frombuffer(offsets or b"", np.int64)[array.offset :]

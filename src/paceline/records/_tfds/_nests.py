@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from paceline._native.records import BadRecord
 from paceline.records._decoder import Column, Values, columns_of
 from paceline.records._features import Feature
+from paceline.records._offsets import offsets_of, take_lists
 from paceline.records._tfds._leaves import Leaf, known_size
 
 Counts = NDArray[np.int64]
@@ -36,8 +37,7 @@ class Nest(NamedTuple):
         taken = []
         for lengths in self.lengths:
             taken.append(lengths[rows])
-            shifts = offsets_of(lengths)[rows] - offsets_of(taken[-1])[:-1]
-            rows = np.repeat(shifts, taken[-1]) + np.arange(taken[-1].sum())
+            _, rows = take_lists(offsets_of(lengths), rows)
         return Nest(taken, self.values.take(rows))
 
 
@@ -51,12 +51,6 @@ class Key(NamedTuple):
     width: int
     """The values of one tensor or, if `is_open`, what their number is a multiple of."""
     is_open: bool = False
-
-
-def offsets_of(lengths: NDArray[Any]) -> Counts:
-    offsets = np.zeros(len(lengths) + 1, np.int64)
-    np.cumsum(lengths, out=offsets[1:])
-    return offsets
 
 
 def keys_of(leaf: Leaf) -> list[Key]:

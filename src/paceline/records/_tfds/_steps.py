@@ -18,10 +18,11 @@ from paceline.records._damage import error_of
 from paceline.records._dataset import Damaged, Dataset, Fetched, Place, Shard
 from paceline.records._decoder import bad_record_error
 from paceline.records._encoder import encode_batch
+from paceline.records._offsets import offsets_of
 from paceline.records._sources import Part
 from paceline.records._tfds._decoder import LeafDecoder
 from paceline.records._tfds._leaves import Leaf
-from paceline.records._tfds._nests import Counts, Nest, keys_of, offsets_of, pack
+from paceline.records._tfds._nests import Counts, Nest, keys_of, pack
 from paceline.records._tfds._step_counts import DAMAGED, step_counts
 from paceline.records._tfds._window import MASK, Window, is_in_steps
 

@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 
 from paceline._native.records import BadRecord
 from paceline.records._decoder import Values
+from paceline.records._offsets import offsets_of
 from paceline.records._tfds._leaves import Leaf, Shape, known_size
-from paceline.records._tfds._nests import MAX_EMPTY_LISTS, Counts, Nest, keys_of, offsets_of
+from paceline.records._tfds._nests import MAX_EMPTY_LISTS, Counts, Nest, keys_of
 
 if TYPE_CHECKING:
     import pyarrow as pa
