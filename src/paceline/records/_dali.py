@@ -6,7 +6,7 @@ from array import array
 from paceline.errors import CorruptDataError
 from paceline.records._compression import detect, open_stream
 from paceline.records._damage import FRAME_OVERHEAD
-from paceline.records._drafts import Draft
+from paceline.records._drafts import drafting
 from paceline.records._files import PathLike, normalize, open_file, read_file
 from paceline.records._scanner import Block, Scanner
 
@@ -20,18 +20,13 @@ def write_idx(path: PathLike, idx_path: PathLike) -> int:
     bytes, which DALI cannot use.
     """
     count = 0
-    with open_file(normalize(path)) as file:
-        draft = Draft(normalize(idx_path))
-        try:
-            for block in Scanner(open_stream(file, detect(file))):
-                assert isinstance(block, Block)
-                ends = memoryview(block.payloads.ends(block.offset)).cast("Q")
-                records = zip([block.offset, *ends], ends, strict=False)
-                draft.write(b"".join(b"%d %d\n" % (start, end - start) for start, end in records))
-                count += len(ends)
-            draft.publish()
-        finally:
-            draft.discard()
+    with open_file(normalize(path)) as file, drafting(normalize(idx_path)) as draft:
+        for block in Scanner(open_stream(file, detect(file))):
+            assert isinstance(block, Block)
+            ends = memoryview(block.payloads.ends(block.offset)).cast("Q")
+            records = zip([block.offset, *ends], ends, strict=False)
+            draft.write(b"".join(b"%d %d\n" % (start, end - start) for start, end in records))
+            count += len(ends)
     return count
 
 

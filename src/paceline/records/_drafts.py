@@ -5,6 +5,7 @@ import errno
 import fcntl
 import os
 import stat
+from collections.abc import Iterator
 
 from paceline.records import _remote
 from paceline.records._files import is_url
@@ -96,13 +97,20 @@ class Draft:
             pass  # This filesystem has no locks.
 
 
-def write_whole(path: str, data: bytes) -> None:
+@contextlib.contextmanager
+def drafting(path: str) -> Iterator[Draft]:
+    """Yield a draft, which is published unless the block raises."""
     draft = Draft(path)
     try:
-        draft.write(data)
+        yield draft
         draft.publish()
     finally:
         draft.discard()
+
+
+def write_whole(path: str, data: bytes) -> None:
+    with drafting(path) as draft:
+        draft.write(data)
 
 
 def _is_device(path: str) -> bool:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from paceline.errors import SchemaError
 from paceline.records._compression import Compression
 from paceline.records._decoder import Column, Decoder
-from paceline.records._drafts import Draft
+from paceline.records._drafts import drafting
 from paceline.records._files import is_url
 from paceline.records._manifest import manifest_path
 from paceline.records._parallel import default_threads
@@ -193,8 +193,7 @@ def _export(
                 records += batch.num_rows
                 yield batch
 
-    draft = Draft(out)
-    try:
+    with drafting(out) as draft:
         file: Any = Writer(draft.write)
         if target is Format.PARQUET:
             from paceline.records._tools._parquet import write_parquet
@@ -203,7 +202,4 @@ def _export(
         else:
             with gzip.open(file, "wb", 6) if compression == "gzip" else file as text:
                 text.writelines(map(encode_lines, batches()))
-        draft.publish()
-    finally:
-        draft.discard()
     return Written(records, [out])
