@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from paceline.loader import BatchDecoder, Loader
-from paceline.records import Feature, RecordSource
+from paceline.records import Feature, RecordSource, decode_example
 from support import needs, python
 from support.loading import ID, ids, write_shards
 
@@ -45,6 +45,16 @@ class TestTorch:
         first, second = random_split(source, [7, 3])
         assert sorted([*first, *second]) == sorted(source)
 
+    def test_a_subclass_of_a_source_decides_what_its_items_are(self, paths):
+        from torch.utils.data import DataLoader, Subset
+
+        class Ids(RecordSource):
+            def __getitem__(self, key):
+                return decode_example(super().__getitem__(key))["id"][0]
+
+        assert [batch.tolist() for batch in DataLoader(Ids(paths), 10)] == [list(range(10))]
+        assert [batch.tolist() for batch in DataLoader(Subset(Ids(paths), [7, 2]), 2)] == [[7, 2]]
+
     def test_a_loader_in_a_dataloader_refuses_with_advice(self, paths):
         from torch.utils.data import DataLoader, IterableDataset
 
@@ -71,6 +81,7 @@ class TestTorch:
         second.load_state_dict(first.state_dict())
         assert isinstance(first, DataLoader)
         assert (len(second), second.state_dict()["epoch"]) == (5, 3)
+        assert len(second.sampler) == 10
         assert sorted(head + ids(second)) == list(range(10))
 
     def test_tensors_share_the_arrays_memory(self, paths):

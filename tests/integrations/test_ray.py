@@ -8,6 +8,7 @@ import pytest
 from paceline import records
 from support import needs, ray
 from support.loading import write_shards
+from support.tfds import write_episodes
 
 pytestmark = needs("ray")
 
@@ -24,6 +25,7 @@ def folder(tmp_path_factory):
     write_shards(folder / "gzip", [3500], first=510, extra=extra, compression="gzip")
     (damaged,) = write_shards(folder / "damaged", [9], extra=extra)
     damaged.write_bytes(damaged.read_bytes().replace(b"tokens", b"Tokens", 1))
+    write_episodes(folder / "rlds", [2, 1])
     command = [sys.executable, Path(__file__).parent / "scripts/ray_data.py", folder]
     subprocess.run(command, env=ray.environment(folder), check=True, timeout=280)
     return folder
@@ -37,6 +39,10 @@ def found(folder):
 def test_every_record_is_read_once_in_order(found):
     assert found["rows"] == ROWS
     assert found["inferred"] == [{"id": [0], "tokens": [0]}]
+
+
+def test_rlds_is_read_as_steps(found):
+    assert found["steps"] == [[0, 0], [0, 1], [1, 0]]
 
 
 def test_large_files_are_split_between_tasks(folder, found):

@@ -6,12 +6,11 @@ from collections.abc import Container, Iterator
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import torch
 from transformers import Trainer, TrainerState
 from transformers.trainer import TRAINER_STATE_NAME
 
 from paceline.loader import Loader
+from paceline.loader._output import Output
 
 __all__ = ["LoaderTrainer"]
 
@@ -119,15 +118,11 @@ class _Batches:
         return len(self.loader)
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
+        to_tensors = Output("torch", pin_memory=False).converter()
         for batch in self.loader:
-            inputs = {name: _tensor(value) for name, value in batch.items()}
+            inputs = to_tensors(dict(batch))
             valid, labels = inputs.get("_valid"), inputs.get("labels")
             if valid is not None and labels is not None and not labels.is_floating_point():
                 inputs["labels"] = labels.clone()  # They are often the very array of `input_ids`.
                 inputs["labels"][~valid] = _IGNORED_LABEL
             yield {k: v for k, v in inputs.items() if self._wanted is None or k in self._wanted}
-
-
-def _tensor(value: Any) -> Any:
-    is_numeric = isinstance(value, np.ndarray) and value.dtype != object
-    return torch.from_numpy(value) if is_numeric else value

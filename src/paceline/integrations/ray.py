@@ -12,18 +12,17 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from paceline._native.records import BadRecord
 from paceline.records import Feature
 from paceline.records import write_examples as write_file
-from paceline.records._compression import Compression
-from paceline.records._decoder import Decoder, bad_record_error
-from paceline.records._files import PathLike, absolute, is_url, normalize, open_file
+from paceline.records._dataset import Indexing
+from paceline.records._decoder import Decoder
+from paceline.records._files import PathLike, absolute, is_url, open_file, resolve
 from paceline.records._output import compression_to_write
 from paceline.records._parallel import default_threads
 from paceline.records._read_examples import decode_batches
 from paceline.records._schema import infer_columns
 from paceline.records._sources import Part, Source, expand
-from paceline.records._views import View, decoder_for, open_dataset
+from paceline.records._views import View, decoder_for, locating_bad_record, open_dataset
 
 try:
     import ray.data
@@ -57,13 +56,14 @@ def read_examples(
         features: Without it, this process first reads all the data to find the columns.
         options: For `ray.data.read_datasource`, such as `override_num_blocks` or `concurrency`.
     """
-    parts = [replace(part, path=absolute(part.path)) for part in expand(source)]
-    kind = Compression.named(compression)
-    decoder = decoder_for(source, features) or Decoder(
-        infer_columns(parts, kind, skip=False, threads=default_threads())
-    )
-    reader = _Reader(decoder, compression, index_dir and absolute(normalize(index_dir)))
     view = source if isinstance(source, View) else None
+    stored = expand(source) if view is None else view._stored_parts()
+    parts = [replace(part, path=absolute(part.path)) for part in stored]
+    indexing = Indexing.asked(compression, index_dir)
+    decoder = decoder_for(source, features) or Decoder(
+        infer_columns(parts, indexing.compression, skip=False, threads=default_threads())
+    )
+    reader = _Reader(decoder, indexing)
     return ray.data.read_datasource(_ExamplesDatasource(reader, parts, view), **options)
 
 
@@ -82,7 +82,7 @@ def write_examples(
         options: For `Dataset.write_datasink`, such as `concurrency`.
     """
     compression_to_write(compression)
-    folder = absolute(normalize(folder)).rstrip("/")
+    folder = resolve(folder).rstrip("/")
     with contextlib.suppress(FileNotFoundError):
         raise FileExistsError(errno.EEXIST, "There are records already", expand(folder)[0].path)
     dataset.write_datasink(_ExamplesDatasink(folder, compression, cast), **options)
@@ -93,27 +93,22 @@ class _Reader:
     """What a read task runs."""
 
     decoder: Decoder
-    compression: str | None
-    index_dir: PathLike | None
+    indexing: Indexing
 
     def whole(self, parts: list[Part]) -> Iterator[pa.Table]:
-        kind = Compression.named(self.compression)
+        kind = self.indexing.compression
         for batch in decode_batches(parts, self.decoder, _BATCH_ROWS, kind, None, threads=1):
             yield pa.Table.from_batches([batch])
 
     def piece(self, source: Source, number: int, pieces: int) -> Iterator[pa.Table]:
-        data = open_dataset(source, compression=self.compression, index_dir=self.index_dir)
+        data = open_dataset(source, self.indexing)
         start, end = len(data) * number // pieces, len(data) * (number + 1) // pieces
         rows = 1
         while len(numbers := np.arange(start, min(start + rows, end))):
-            payloads, errors = data.fetch(numbers)
-            if errors:
-                raise errors[min(errors)]
-            try:
-                yield pa.Table.from_batches([self.decoder.to_arrow(payloads)])
-            except BadRecord as bad:
-                place = data.locate(start + bad.args[0])
-                raise bad_record_error(bad, place.path, place.offset, place.number) from None
+            payloads = data.fetch(numbers).or_raise()
+            with locating_bad_record(data, numbers):
+                batch = self.decoder.to_arrow(payloads)
+            yield pa.Table.from_batches([batch])
             start += rows
             rows = min(rows * _BATCH_BYTES // (payloads.nbytes + 1) + 1, 16 * rows, _BATCH_ROWS)
 

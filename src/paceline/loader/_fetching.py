@@ -14,10 +14,7 @@ Fetch = Callable[[Numbered, Numbers], Payloads]
 
 
 def fetch_scattered(dataset: Numbered, numbers: Numbers) -> Payloads:
-    payloads, errors = dataset.fetch(numbers)
-    if errors:
-        raise errors[min(errors)]
-    return payloads
+    return dataset.fetch(numbers).or_raise()
 
 
 def fetch_runs(pool: Executor, threads: int, dataset: Numbered, numbers: Numbers) -> Payloads:

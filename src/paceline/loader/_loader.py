@@ -5,9 +5,9 @@ import operator
 import os
 import sys
 import warnings
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Generator, Iterator, Mapping
 from dataclasses import replace
-from typing import Any, Literal, NamedTuple, NoReturn, SupportsIndex
+from typing import Any, Literal, NoReturn, SupportsIndex
 
 from paceline.loader._arguments import check_choice, whole_number
 from paceline.loader._building import Builder, Built, Collate, Recipe, Transform
@@ -22,6 +22,7 @@ from paceline.loader._state import State, last_epoch
 from paceline.placement._frameworks import current_placement
 from paceline.recorder._spans import span
 from paceline.records._damage import Loss, OnError, reporter
+from paceline.records._dataset import Indexing
 from paceline.records._files import PathLike
 from paceline.records._parallel import default_threads
 from paceline.records._sources import Source
@@ -34,8 +35,15 @@ _DATALOADER_ADVICE = (
 )
 
 
-class _Sampler(NamedTuple):
-    set_epoch: Callable[[int], None]
+class _Sampler:
+    def __init__(self, loader: "Loader") -> None:
+        self._loader = loader
+
+    def set_epoch(self, epoch: int) -> None:
+        self._loader._begin_epoch(epoch)
+
+    def __len__(self) -> int:
+        return len(self._loader) * self._loader.batch_size
 
 
 class Loader:
@@ -119,9 +127,9 @@ class Loader:
             transform, collate, ragged, self._pad or skip, Output(output, pin_memory)
         )
         sources = source.sources if isinstance(source, Mix) else [source]
-        self._samples = Samples(
-            sources, features, compression=compression, index_dir=index_dir, skip=skip
-        )
+        indexing = Indexing.asked(compression, index_dir)
+        indexing = replace(indexing, damaged="keep" if skip else "raise")
+        self._samples = Samples(sources, features, indexing)
         self._order = order_for(self._samples, shuffle, source if isinstance(source, Mix) else None)
         self._state = State(self._samples.fingerprint, len(self._samples), self._order.name, seed)
         self._loaded: State | None = None
@@ -163,9 +171,9 @@ class Loader:
         """For code written for a `DistributedSampler`, as Lightning is.
 
         `sampler.set_epoch(e)` always goes to the start of epoch `e`, unless a state from that epoch
-        has just been loaded.
+        has just been loaded. `len(sampler)` is this rank's rows in an epoch.
         """
-        return _Sampler(self._begin_epoch)
+        return _Sampler(self)
 
     def _begin_epoch(self, epoch: int) -> None:
         self.set_epoch(epoch)

@@ -9,7 +9,7 @@ from typing import Literal
 
 import numpy as np
 
-from paceline._native.records import BadRecord, Payloads
+from paceline._native.records import Payloads
 from paceline.errors import CorruptDataError, SchemaError
 from paceline.loader._columns import Columns, join, take
 from paceline.loader._fetching import Fetch, fetch_scattered
@@ -17,16 +17,16 @@ from paceline.loader._order import groups
 from paceline.loader._permutation import Numbers, inverse
 from paceline.records._compression import Compression
 from paceline.records._damage import Loss, loss_of
-from paceline.records._dataset import Place
-from paceline.records._decoder import Decoder, Values, bad_record_error
+from paceline.records._dataset import Indexing, Place
+from paceline.records._decoder import Decoder, Values
 from paceline.records._features import Feature
-from paceline.records._files import PathLike, normalize
+from paceline.records._files import normalize
 from paceline.records._offsets import offsets_of
 from paceline.records._parallel import default_threads
 from paceline.records._schema import infer_columns
 from paceline.records._sources import Part, Source, kind_of
 from paceline.records._tfds._folder import INFO
-from paceline.records._views import Numbered, decoder_for, open_dataset
+from paceline.records._views import Numbered, decoder_for, locating_bad_record, open_dataset
 
 Features = Mapping[str, Feature] | Literal["raw"] | None
 
@@ -42,26 +42,13 @@ class Samples:
     A damaged record keeps its number, so that skipping it changes neither the order nor the state.
     """
 
-    def __init__(
-        self,
-        sources: Sequence[Source],
-        features: Features,
-        *,
-        compression: str | None,
-        index_dir: PathLike | None,
-        skip: bool,
-    ) -> None:
+    def __init__(self, sources: Sequence[Source], features: Features, indexing: Indexing) -> None:
         decoders = [_decoder(source, features) for source in sources]
-        self.datasets = [
-            open_dataset(
-                s, compression=compression, index_dir=index_dir, damaged="keep" if skip else "raise"
-            )
-            for s in sources
-        ]
+        self.datasets = [open_dataset(source, indexing) for source in sources]
         for source in sources:
             _warn_if_tfds_folder(source)
         plain = [data for data, decoder in zip(self.datasets, decoders, strict=True) if not decoder]
-        inferred = _inferred(plain, Compression.named(compression))
+        inferred = _inferred(plain, indexing.compression)
         self._decoders = [decoder or inferred for decoder in decoders]
         self._starts = offsets_of([len(dataset) for dataset in self.datasets])
 
@@ -104,13 +91,8 @@ class Samples:
         return np.searchsorted(self._starts, numbers, side="right") - 1
 
     def _read_part(self, part: int, numbers: Numbers, fetch: Fetch) -> Columns:
-        dataset = self.datasets[part]
-        payloads = fetch(dataset, numbers)
-        try:
-            return self._decoders[part].to_numpy(payloads)
-        except BadRecord as bad:
-            place = dataset.locate(int(numbers[bad.args[0]]))
-            raise bad_record_error(bad, place.path, place.offset, place.number) from None
+        with locating_bad_record(self.datasets[part], numbers):
+            return self._decoders[part].to_numpy(fetch(self.datasets[part], numbers))
 
     def locate(self, number: int) -> Place:
         part = int(self._part_of(np.array([number]))[0])

@@ -15,7 +15,7 @@ from paceline.errors import CorruptDataError
 from paceline.records._compression import Compression, detect
 from paceline.records._dali import read_idx
 from paceline.records._damage import Loss, error_of, frame_error
-from paceline.records._files import File, PathLike, absolute, is_url, normalize, open_file
+from paceline.records._files import File, PathLike, absolute, is_url, open_file, resolve
 from paceline.records._index import Index
 from paceline.records._index_cache import IndexCache
 from paceline.records._remote_file import RemoteFile, map_files
@@ -28,7 +28,26 @@ if TYPE_CHECKING:
 
     Numbers = NDArray[np.int64] | array[int]
 
-Damaged = Literal["raise", "keep", "drop"]
+
+@dataclass(frozen=True)
+class Indexing:
+    """How files get their records numbered.
+
+    Attributes:
+        damaged: What becomes of damage that indexing finds. With "keep" each damaged stretch has a
+            number and fails when it is fetched, and with "drop" it has none. "raise" is like
+            "keep" while the count is sure, and raises at once if the damage hides it.
+    """
+
+    compression: Compression = Compression.AUTO
+    index_dir: str | None = None
+    damaged: Literal["raise", "keep", "drop"] = "raise"
+
+    @staticmethod
+    def asked(compression: str | None, index_dir: PathLike | None) -> "Indexing":
+        """Take a user's arguments."""
+        folder = None if index_dir is None else resolve(index_dir)
+        return Indexing(Compression.named(compression), folder)
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,14 +80,20 @@ class Fetched(NamedTuple):
     errors: dict[int, CorruptDataError]
     """By row."""
 
+    def or_raise(self) -> Payloads:
+        """Return the payloads if all are sound, and else raise the first error."""
+        if self.errors:
+            raise self.errors[min(self.errors)]
+        return self.payloads
+
+
+_Pickled = tuple[list[Part], Indexing, list[str] | None, int]
+
 
 class Dataset:
     """Safe across threads and fork. A pickled copy opens the cached indexes again.
 
     Args:
-        damaged: What becomes of damage that indexing finds. With "keep" each damaged stretch has a
-            number and fails when it is fetched, and with "drop" it has none. "raise" is like
-            "keep" while the count is sure, and raises at once if the damage hides it.
         idx: A `.idx` file for each file of the source, to use in place of our own indexes.
 
     Attributes:
@@ -77,47 +102,32 @@ class Dataset:
         is_direct: Whether every file is local and uncompressed, so that random reads are cheap.
     """
 
-    def __init__(
-        self,
-        source: Source,
-        *,
-        compression: str | None = "auto",
-        index_dir: PathLike | None = None,
-        damaged: Damaged = "raise",
-        idx: Source | None = None,
-    ) -> None:
+    def __init__(self, source: Source, indexing: Indexing, idx: Source | None = None) -> None:
         parts = [replace(part, path=absolute(part.path)) for part in expand(source)]
-        folder = None if index_dir is None else absolute(normalize(index_dir))
         idx_paths = None if idx is None else [absolute(part.path) for part in expand(idx)]
-        self._open(parts, Compression.named(compression), folder, damaged, idx_paths)
+        self._open(parts, indexing, idx_paths)
 
-    def _open(
-        self,
-        parts: list[Part],
-        compression: Compression,
-        index_dir: str | None,
-        damaged: Damaged,
-        idx_paths: list[str] | None,
-    ) -> None:
-        self._arguments = (parts, compression, index_dir, damaged, idx_paths)
+    def _open(self, parts: list[Part], indexing: Indexing, idx_paths: list[str] | None) -> None:
+        self._parts, self._indexing, self._idx_paths = parts, indexing, idx_paths
         self.shards: list[Shard] = []
         self.losses: list[Loss] = []
         self._table = native.ShardTable()
         self._count = 0
         # The latest remote files stay open, with what they have read ahead.
         self._open_remote = functools.lru_cache(16)(RemoteFile)
-        cache = IndexCache(index_dir, compression)
+        cache = IndexCache(indexing.index_dir, indexing.compression)
         if idx_paths is None:
             for part, index in zip(parts, cache.get_all([p.path for p in parts]), strict=True):
-                self._add_indexed(part, index, damaged)
+                self._add_indexed(part, index)
         elif len(idx_paths) != len(parts):
             raise ValueError(f"{len(parts)} files need as many .idx files, not {len(idx_paths)}")
         else:
             for part, idx_path in zip(parts, idx_paths, strict=True):
-                self._add_listed(part.path, idx_path, cache, compression)
+                self._add_listed(part.path, idx_path, cache)
         self.is_direct = not any(shard.seeker or is_url(shard.path) for shard in self.shards)
 
-    def _add_indexed(self, part: Part, index: Index, damaged: Damaged) -> None:
+    def _add_indexed(self, part: Part, index: Index) -> None:
+        damaged = self._indexing.damaged
         stop = len(index) if part.stop is None else part.stop
         losses = [(n, loss) for n, loss in index.losses if part.stop is None or n < stop]
         for _, loss in losses:
@@ -135,9 +145,9 @@ class Dataset:
         else:
             self._add(part.path, index.size, boundaries, part.start, _seeker(index))
 
-    def _add_listed(self, path: str, idx: str, cache: IndexCache, compression: Compression) -> None:
+    def _add_listed(self, path: str, idx: str, cache: IndexCache) -> None:
         with open_file(path) as file:
-            plain = detect(file, compression) is Compression.NONE
+            plain = detect(file, self._indexing.compression) is Compression.NONE
             seeker = None if plain else _seeker(cache.get(file))
             pairs = read_idx(idx, path, seeker.size if seeker else file.size())
             self._add(path, file.size(), pairs, None, seeker)
@@ -154,12 +164,12 @@ class Dataset:
     def __len__(self) -> int:
         return self._count
 
-    def __getstate__(self) -> tuple[object, ...]:
-        return self._arguments, self._count
+    def __getstate__(self) -> _Pickled:
+        return self._parts, self._indexing, self._idx_paths, self._count
 
-    def __setstate__(self, state: tuple[tuple[object, ...], int]) -> None:
-        arguments, count = state
-        self._open(*arguments)  # type: ignore[arg-type]
+    def __setstate__(self, state: _Pickled) -> None:
+        parts, indexing, idx_paths, count = state
+        self._open(parts, indexing, idx_paths)
         if count != self._count:
             reason = f"the data had {count} records when it was opened, and now has {self._count}"
             raise CorruptDataError(reason, path=self.shards[0].path)

@@ -30,6 +30,11 @@ def absolute(path: str) -> str:
     return path if is_url(path) else os.path.abspath(path)
 
 
+def resolve(path: PathLike) -> str:
+    """Return what names the same place from any working directory."""
+    return absolute(normalize(path))
+
+
 class File(ABC):
     """An open file with no position of its own, so threads and forked children can share it."""
 

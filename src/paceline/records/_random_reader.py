@@ -15,7 +15,7 @@ from paceline.records._damage import (
     foreign_error,
     frame_error,
 )
-from paceline.records._files import File, PathLike, absolute, normalize, open_file
+from paceline.records._files import File, PathLike, absolute, normalize, open_file, resolve
 from paceline.records._gzip import hop_members
 from paceline.records._index import Restarts
 from paceline.records._index_cache import IndexCache
@@ -44,7 +44,7 @@ class RandomRecordReader:
         index_dir: PathLike | None = None,
     ) -> None:
         self._compression = Compression.named(compression)
-        self._index_dir = None if index_dir is None else absolute(normalize(index_dir))
+        self._index_dir = None if index_dir is None else resolve(index_dir)
         self._path = normalize(path)
         self._absolute_path = absolute(self._path)
         self._file: File | None = open_file(self._path)

@@ -1,18 +1,19 @@
 """Records by number."""
 
-import operator
 from array import array
-from collections.abc import Iterable, Iterator, Sequence
-from typing import SupportsIndex, overload
+from collections.abc import Iterator
+from dataclasses import replace
 
-from paceline.records._damage import Loss, OnError, reporter
+from paceline.records._damage import FRAME_OVERHEAD, Loss, OnError, reporter
+from paceline.records._dataset import Dataset, Indexing
 from paceline.records._files import PathLike
+from paceline.records._sequence import BatchedSequence
 from paceline.records._sources import Source
 from paceline.records._streams import BLOCK_SIZE
 from paceline.records._views import open_dataset
 
 
-class RecordSource(Sequence[bytes]):
+class RecordSource(BatchedSequence[bytes]):
     """The payloads of a source as a sequence. Safe across threads, fork and pickling.
 
     It serves as a map-style dataset for PyTorch and as a source for Grain. Files are indexed when
@@ -40,12 +41,10 @@ class RecordSource(Sequence[bytes]):
         on_error: OnError = "raise",
     ) -> None:
         report = reporter(on_error)
-        self._dataset = open_dataset(
-            source,
-            compression=compression,
-            index_dir=index_dir,
-            damaged="raise" if report is None else "drop",
-            idx=idx,
+        indexing = Indexing.asked(compression, index_dir)
+        indexing = replace(indexing, damaged="raise" if report is None else "drop")
+        self._dataset = (
+            open_dataset(source, indexing) if idx is None else Dataset(source, indexing, idx)
         )
         if report is not None:
             for loss in self.losses:
@@ -59,21 +58,8 @@ class RecordSource(Sequence[bytes]):
     def __len__(self) -> int:
         return len(self._dataset)
 
-    @overload
-    def __getitem__(self, key: SupportsIndex) -> bytes: ...
-    @overload
-    def __getitem__(self, key: slice) -> list[bytes]: ...
-    def __getitem__(self, key: SupportsIndex | slice) -> bytes | list[bytes]:
-        if isinstance(key, slice):
-            return self.__getitems__(range(len(self))[key])
-        return self.__getitems__([key])[0]
-
-    def __getitems__(self, keys: Iterable[SupportsIndex]) -> list[bytes]:
-        """Return many records in one call. PyTorch's DataLoader uses this for a batch."""
-        payloads, errors = self._dataset.fetch(numbers_of(keys, len(self._dataset)))
-        if errors:
-            raise errors[min(errors)]
-        return payloads.tolist()
+    def _fetch(self, numbers: "array[int]") -> list[bytes]:
+        return self._dataset.fetch(numbers).or_raise().tolist()
 
     def __iter__(self) -> Iterator[bytes]:
         start, step = 0, 1
@@ -83,18 +69,9 @@ class RecordSource(Sequence[bytes]):
             if errors:
                 raise errors[min(errors)]
             start += step
-            step = max(min(2 * step, step * BLOCK_SIZE // (payloads.nbytes + 16 * step)), 1)
+            fill_a_block = step * BLOCK_SIZE // (payloads.nbytes + FRAME_OVERHEAD * step)
+            step = max(min(2 * step, fill_a_block), 1)
 
     def __repr__(self) -> str:
         # Grain keeps this in its checkpoints, so it holds no address and no path.
         return f"RecordSource({len(self)} records in {len(self._dataset.shards)} files)"
-
-
-def numbers_of(keys: Iterable[SupportsIndex], count: int) -> "array[int]":
-    """Check the keys of a sequence of `count` records. Negative ones count from its end."""
-    numbers = array("q")
-    for key in map(operator.index, keys):
-        if not -count <= key < count:
-            raise IndexError(f"there is no record {key} among {count}")
-        numbers.append(key % count)
-    return numbers

@@ -2,14 +2,17 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from typing import TYPE_CHECKING, Protocol
 
+from paceline._native.records import BadRecord
+from paceline.records._compression import Compression
 from paceline.records._damage import Loss, Report
-from paceline.records._dataset import Damaged, Dataset, Fetched, Place, Shard
-from paceline.records._decoder import Decoder, columns_of
+from paceline.records._dataset import Dataset, Fetched, Indexing, Place, Shard
+from paceline.records._decoder import Decoder, bad_record_error, columns_of
 from paceline.records._features import Feature
-from paceline.records._files import PathLike
-from paceline.records._sources import Selection, Source
+from paceline.records._sources import Part, Selection, Source
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -36,10 +39,14 @@ class View(Selection):
     """A source with columns of its own, whose records may be made from the stored ones."""
 
     @abstractmethod
+    def _stored_parts(self) -> list[Part]:
+        """Return the records that its own are made from, also where `_parts` refuses."""
+
+    @abstractmethod
     def _decoder(self) -> Decoder: ...
 
     @abstractmethod
-    def _dataset(self, index_dir: PathLike | None, damaged: Damaged) -> Numbered: ...
+    def _dataset(self, indexing: Indexing) -> Numbered: ...
 
     @abstractmethod
     def _batches(
@@ -47,17 +54,20 @@ class View(Selection):
     ) -> Iterator["pa.RecordBatch"]: ...
 
 
-def open_dataset(
-    source: Source,
-    *,
-    compression: str | None = "auto",
-    index_dir: PathLike | None = None,
-    damaged: Damaged = "raise",
-    idx: Source | None = None,
-) -> Numbered:
-    if isinstance(source, View) and idx is None:
-        return source._dataset(index_dir, damaged)
-    return Dataset(source, compression=compression, index_dir=index_dir, damaged=damaged, idx=idx)
+def open_dataset(source: Source, indexing: Indexing) -> Numbered:
+    if isinstance(source, View):
+        return source._dataset(replace(indexing, compression=Compression.AUTO))
+    return Dataset(source, indexing)
+
+
+@contextmanager
+def locating_bad_record(dataset: Numbered, numbers: "Numbers") -> Iterator[None]:
+    """While the records with these numbers are decoded, name the place of one that is unfit."""
+    try:
+        yield
+    except BadRecord as bad:
+        place = dataset.locate(int(numbers[bad.args[0]]))
+        raise bad_record_error(bad, place.path, place.offset, place.number) from None
 
 
 def decoder_for(source: Source, features: Mapping[str, Feature] | None) -> Decoder | None:

@@ -1,4 +1,4 @@
-"""Reads and writes on a local Ray cluster, and prints what it found as JSON."""
+"""Reads and writes on a local Ray cluster, and saves what it found as JSON."""
 
 import json
 import sys
@@ -8,7 +8,7 @@ from pathlib import Path
 import ray
 
 from paceline.integrations.ray import read_examples, write_examples
-from paceline.records import Feature
+from paceline.records import Feature, open_tfds
 
 folder = Path(sys.argv[1])
 features = {"id": Feature("int64"), "tokens": Feature("int64", (None,))}
@@ -24,6 +24,8 @@ with tempfile.TemporaryDirectory() as short:  # Ray's sockets need a short path.
     data = data.materialize()
     found["rows"], found["blocks"] = data.take_all(), data.num_blocks()
     found["inferred"] = read_examples(folder / "plain", override_num_blocks=2).take(1)
+    steps = read_examples(open_tfds(folder / "rlds", unit="step"), override_num_blocks=2)
+    found["steps"] = [row["steps/state"] for row in steps.take_all()]
 
     write_examples(data, folder / "out", compression="gzip")
     try:

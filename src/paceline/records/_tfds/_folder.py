@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from paceline.errors import CorruptDataError
-from paceline.records._dataset import Dataset
+from paceline.records._dataset import Dataset, Indexing
 from paceline.records._files import open_file
 from paceline.records._sources import MAX_SHARDS, Part, find_files, kind_of
 
@@ -123,7 +123,7 @@ def select(splits: dict[str, Split], spec: str) -> list[Part]:
             raise ValueError(f"there is no split {match[1]!r}, only {', '.join(splits) or 'none'}")
         if not split.paths:
             raise ValueError(f"the split {match[1]!r} has no shards")
-        lengths = split.lengths or [shard.count for shard in Dataset(split.paths).shards]
+        lengths = split.lengths or [s.count for s in Dataset(split.paths, Indexing()).shards]
         ends = [0, *itertools.accumulate(lengths)]
         start, stop = _bounds(match, ends)
         parts += [

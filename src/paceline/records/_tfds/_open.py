@@ -8,7 +8,7 @@ from typing import Literal
 
 from paceline.errors import SchemaError
 from paceline.records._compression import Compression
-from paceline.records._files import PathLike, absolute, normalize
+from paceline.records._files import PathLike, resolve
 from paceline.records._parallel import default_threads
 from paceline.records._schema import infer_columns
 from paceline.records._sources import Part, kind_of
@@ -55,7 +55,7 @@ def open_tfds(
         raise ValueError('a window needs unit="step"')
     if decode_images and importlib.util.find_spec("PIL") is None:
         raise ImportError("decode_images needs Pillow: pip install pillow")
-    folder = find_version(absolute(normalize(folder)).rstrip("/"))
+    folder = find_version(resolve(folder).rstrip("/"))
     parts = select(read_splits(folder), split)
     leaves = _read_or_infer_leaves(folder, parts)
     if not decode_images:

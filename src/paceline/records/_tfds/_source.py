@@ -2,24 +2,23 @@
 
 import functools
 from array import array
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, SupportsIndex, TypeVar, overload
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from paceline._native.records import BadRecord, Payloads
+from paceline._native.records import Payloads
 from paceline.records._chunks import MAX_CHUNK_SIZE
 from paceline.records._compression import Compression
 from paceline.records._damage import Report
-from paceline.records._dataset import Damaged, Dataset
-from paceline.records._decoder import Decoder, bad_record_error
-from paceline.records._files import PathLike, absolute, normalize
+from paceline.records._dataset import Dataset, Indexing
+from paceline.records._decoder import Decoder
 from paceline.records._parallel import map_ahead
 from paceline.records._read_examples import decode_batches
-from paceline.records._record_source import numbers_of
+from paceline.records._sequence import BatchedSequence
 from paceline.records._sources import Part, kind_of
 from paceline.records._tfds._folder import read_metadata
 from paceline.records._tfds._leaves import Leaf
 from paceline.records._tfds._window import Window
-from paceline.records._views import Numbered, View
+from paceline.records._views import Numbered, View, locating_bad_record
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -29,12 +28,15 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-class TfdsSource(View, Sequence[dict[str, Any]]):
+class TfdsSource(View, BatchedSequence[dict[str, Any]]):
     """What `open_tfds` returns. Safe across threads, fork and pickling.
 
     As a sequence it gives nested dicts of NumPy values. As a source for `read_examples` and the
     `Loader` it gives a column for each feature, named by its keys joined with "/".
     """
+
+    _expansion = 1
+    """How many times each stored byte comes out."""
 
     def __init__(self, folder: str, parts: list[Part], leaves: list[Leaf]) -> None:
         self._folder, self._episodes, self._leaves = folder, parts, leaves
@@ -57,46 +59,36 @@ class TfdsSource(View, Sequence[dict[str, Any]]):
     def __len__(self) -> int:
         return sum((part.stop or 0) - part.start for part in self._episodes)
 
-    @overload
-    def __getitem__(self, key: SupportsIndex) -> dict[str, Any]: ...
-    @overload
-    def __getitem__(self, key: slice) -> list[dict[str, Any]]: ...
-    def __getitem__(self, key: SupportsIndex | slice) -> dict[str, Any] | list[dict[str, Any]]:
-        if isinstance(key, slice):
-            return self.__getitems__(range(len(self))[key])
-        return self.__getitems__([key])[0]
-
-    def __getitems__(self, keys: Iterable[SupportsIndex]) -> list[dict[str, Any]]:
-        """Return many in one call. PyTorch's DataLoader uses this for a batch."""
+    def _fetch(self, numbers: "array[int]") -> list[dict[str, Any]]:
         dataset, decoder = self._opened
-        return _decode(dataset, numbers_of(keys, len(dataset)), decoder.to_dicts)
+        return _decode(dataset, numbers, decoder.to_dicts)
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
-        dataset, decoder = self._opened
+        dataset, _ = self._opened
         for numbers in _runs(dataset, 64, self._expansion):
-            yield from _decode(dataset, numbers, decoder.to_dicts)
+            yield from self._fetch(numbers)
 
     def __repr__(self) -> str:
         # Grain keeps this in its checkpoints, so it holds no address and no path.
         return f"TfdsSource({len(self._leaves)} features in {len(self._episodes)} files)"
 
-    _expansion = 1
-    """How many times each stored byte comes out."""
-
     @functools.cached_property
     def _opened(self) -> tuple[Numbered, "LeafDecoder"]:
-        return self._dataset(None, "raise"), self._decoder()
+        return self._dataset(Indexing()), self._decoder()
+
+    def _stored_parts(self) -> list[Part]:
+        return list(self._episodes)
 
     def _parts(self) -> list[Part]:
-        return list(self._episodes)
+        return self._stored_parts()
 
     def _decoder(self) -> "LeafDecoder":
         from paceline.records._tfds._decoder import LeafDecoder
 
         return LeafDecoder(self._leaves)
 
-    def _dataset(self, index_dir: PathLike | None, damaged: Damaged) -> Numbered:
-        return Dataset(self._episodes, index_dir=index_dir, damaged=damaged)
+    def _dataset(self, indexing: Indexing) -> Numbered:
+        return Dataset(self._episodes, indexing)
 
     def _batches(
         self, decoder: Decoder, batch_size: int, report: Report | None, threads: int
@@ -120,18 +112,15 @@ class StepSource(TfdsSource):
     def _parts(self) -> list[Part]:
         raise ValueError('steps cannot be part of a list; join splits with "+", or use a Mix')
 
-    def _dataset(self, index_dir: PathLike | None, damaged: Damaged) -> Numbered:
+    def _dataset(self, indexing: Indexing) -> Numbered:
         from paceline.records._tfds._steps import Steps
 
-        folder = None if index_dir is None else absolute(normalize(index_dir))
-        return Steps(
-            self._episodes, self._stored_leaves, self._counted, self._window, folder, damaged
-        )
+        return Steps(self._episodes, self._stored_leaves, self._counted, self._window, indexing)
 
     def _batches(
         self, decoder: Decoder, batch_size: int, report: Report | None, threads: int
     ) -> Iterator["pa.RecordBatch"]:
-        dataset = self._dataset(None, "drop" if report else "raise")
+        dataset = self._dataset(Indexing(damaged="drop" if report else "raise"))
         if report:
             for loss in dataset.losses:
                 report(loss)
@@ -152,11 +141,5 @@ def _runs(dataset: Numbered, length: int, expansion: int) -> Iterator["array[int
 
 
 def _decode(dataset: Numbered, numbers: "array[int]", decode: Callable[[Payloads], T]) -> T:
-    payloads, errors = dataset.fetch(numbers)
-    if errors:
-        raise errors[min(errors)]
-    try:
-        return decode(payloads)
-    except BadRecord as bad:
-        place = dataset.locate(numbers[bad.args[0]])
-        raise bad_record_error(bad, place.path, place.offset, place.number) from None
+    with locating_bad_record(dataset, numbers):
+        return decode(dataset.fetch(numbers).or_raise())

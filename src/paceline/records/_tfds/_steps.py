@@ -15,8 +15,7 @@ from paceline._native import records as native
 from paceline._native.records import BadRecord, Payloads
 from paceline.errors import CorruptDataError
 from paceline.records._damage import error_of
-from paceline.records._dataset import Damaged, Dataset, Fetched, Place, Shard
-from paceline.records._decoder import bad_record_error
+from paceline.records._dataset import Dataset, Fetched, Indexing, Place, Shard
 from paceline.records._encoder import encode_batch
 from paceline.records._offsets import offsets_of
 from paceline.records._sources import Part
@@ -25,6 +24,7 @@ from paceline.records._tfds._leaves import Leaf
 from paceline.records._tfds._nests import Counts, Nest, keys_of, pack
 from paceline.records._tfds._step_counts import DAMAGED, step_counts
 from paceline.records._tfds._window import MASK, Window, is_in_steps
+from paceline.records._views import locating_bad_record
 
 if TYPE_CHECKING:
     from paceline.records._dataset import Numbers
@@ -46,15 +46,16 @@ class Steps:
         leaves: Sequence[Leaf],
         counted: Leaf,
         window: Window,
-        index_dir: str | None,
-        damaged: Damaged,
+        indexing: Indexing,
     ) -> None:
-        policy: Damaged = "raise" if damaged == "raise" else "keep"
-        self._episodes = Dataset(parts, index_dir=index_dir, damaged=policy)
+        damaged = indexing.damaged
+        # The counts of steps are numbered with the damaged episodes among the others.
+        keeping = replace(indexing, damaged="keep") if damaged == "drop" else indexing
+        self._episodes = Dataset(parts, keeping)
         self.losses = self._episodes.losses
         if damaged == "raise" and self.losses:
             raise error_of(self.losses[0])  # It hides how many steps there are.
-        found = step_counts([part.path for part in parts], counted, index_dir)
+        found = step_counts([part.path for part in parts], counted, indexing.index_dir)
         counts = np.concatenate([found[part.path][part.start : part.stop] for part in parts])
         self._counts = np.where(counts == DAMAGED, int(damaged == "keep"), counts)
         self._starts = offsets_of(self._counts)
@@ -117,12 +118,9 @@ class Steps:
         payloads, errors = self._episodes.fetch(wanted)
         rows = [row for row in range(len(wanted)) if row not in errors]
         sound = wanted[rows]
-        try:
+        with locating_bad_record(self._episodes, sound):
             nests = self._decoder.to_nests(payloads.take(rows))
             self._check_counts(nests, self._counts[sound])
-        except BadRecord as bad:
-            place = self._episodes.locate(int(sound[bad.args[0]]))
-            raise bad_record_error(bad, place.path, place.offset, place.number) from None
         self._latest = sound, nests
         return sound, nests, {int(wanted[row]): error for row, error in errors.items()}
 
