@@ -24,7 +24,8 @@ from paceline.records._sources import expand
 from paceline.records._tfds._folder import parts_of
 from paceline.records._tools import _convert, _inspect, _upkeep, _verify
 from paceline.records._tools._formats import COMPRESSIONS, Format
-from paceline.records._tools._passes import Passes, as_files, no_progress, without_notes
+from paceline.records._tools._names import as_files, without_notes
+from paceline.records._tools._passes import Passes, no_progress
 
 _MAX_FAULTS_SHOWN = 100
 

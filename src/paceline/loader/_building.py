@@ -13,7 +13,7 @@ import numpy as np
 
 from paceline.loader._ahead import Job, ahead, size_of, thread_pool
 from paceline.loader._collate import stack
-from paceline.loader._columns import arrays_of, records_of
+from paceline.loader._columns import arrays_of, levels_of, records_of
 from paceline.loader._output import Output
 from paceline.loader._permutation import derive_keys
 from paceline.loader._plan import Plan
@@ -65,14 +65,14 @@ class Builder:
             if self._is_light(rows):
                 yield self._finish(rows, [])
                 continue
-            with thread_pool(threads) as pool, contextlib.ExitStack() as stack:
-                stack.callback(self._stopped.set)
+            with thread_pool(threads) as pool, contextlib.ExitStack() as cleanup:
+                cleanup.callback(self._stopped.set)
                 rest = itertools.chain([rows], batches)
                 jobs = (Job(size_of(each.columns), functools.partial(start, each)) for each in rest)
                 yield from ahead(jobs, depth=threads + 2, budget=budget)
 
     def _is_light(self, rows: Rows) -> bool:
-        pads = not self._recipe.ragged and any(v.rows is not None for v in rows.columns.values())
+        pads = not self._recipe.ragged and any(map(levels_of, rows.columns.values()))
         return not (self._by_record or pads or self._recipe.output.may_copy)
 
     def _split(self, rows: Rows, count: int) -> list[tuple[list[dict[str, Any]], range]]:
@@ -103,9 +103,7 @@ class Builder:
         if recipe.collate is not None:
             batch = recipe.collate(records)
         elif recipe.transform is not None:
-            levels = {
-                n: (v.rows is not None) + (v.steps is not None) for n, v in rows.columns.items()
-            }
+            levels = {name: levels_of(values) for name, values in rows.columns.items()}
             batch = stack(records, levels, ragged=recipe.ragged)
         else:
             batch = arrays_of(rows.columns, ragged=recipe.ragged)

@@ -14,6 +14,11 @@ Array = NDArray[Any]
 Columns = dict[str, Values]
 
 
+def levels_of(values: Values) -> int:
+    """Return how many levels of lists a column has."""
+    return (values.rows is not None) + (values.steps is not None)
+
+
 def cut(values: Values, start: int, stop: int) -> Values:
     """Return some rows, without copying their items."""
     items, rows, steps = values

@@ -11,7 +11,7 @@ import numpy as np
 
 from paceline._native.records import Payloads
 from paceline.errors import CorruptDataError, SchemaError
-from paceline.loader._columns import Columns, join, take
+from paceline.loader._columns import Columns, join, levels_of, take
 from paceline.loader._fetching import Fetch, fetch_scattered
 from paceline.loader._order import groups
 from paceline.loader._permutation import Numbers, inverse
@@ -143,8 +143,8 @@ def _warn_if_tfds_folder(source: Source) -> None:
 def _check_alike(parts: Sequence[Columns]) -> None:
     def layout(columns: Columns) -> set[tuple[object, ...]]:
         return {
-            (name, items.dtype, items.shape[1:], rows is None, steps is None)
-            for name, (items, rows, steps) in columns.items()
+            (name, values.items.dtype, values.items.shape[1:], levels_of(values))
+            for name, values in columns.items()
         }
 
     for other in parts[1:]:

@@ -1,11 +1,9 @@
 """Where indexes are kept, and how threads and processes share the work of building them."""
 
 import contextlib
-import fcntl
 import hashlib
 import os
 import stat
-import time
 import warnings
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -13,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from paceline._native.records import Mapping
 from paceline.errors import PacelineError
 from paceline.records import _index
+from paceline.records._claims import claiming
 from paceline.records._compression import Compression, detect
 from paceline.records._drafts import write_whole
 from paceline.records._files import File, LocalFile, Opener, absolute, is_url, open_file
@@ -58,24 +57,20 @@ class IndexCache:
 
     def get_all(self, paths: Sequence[str], opener: Opener = open_file) -> list[Index]:
         """Index files in parallel. Those that another process is building are left for last."""
-
-        def get(path: str, wait: bool) -> Index | None:
-            with opener(path) as file:
-                return self._get(file, wait=wait)
-
         found: dict[str, Index] = {}
+
+        def work(missing: Iterator[str], wait: bool) -> None:
+            for path in missing:
+                with opener(path) as file:
+                    if (index := self._get(file, wait=wait)) is not None:
+                        found[path] = index
+
         threads = min(default_threads(), len(paths))
         for wait in (False, True):
             missing = iter([path for path in dict.fromkeys(paths) if path not in found])
-
-            def work(missing: Iterator[str] = missing, wait: bool = wait) -> None:
-                for path in missing:
-                    if (index := get(path, wait)) is not None:
-                        found[path] = index
-
             with ThreadPoolExecutor(max(threads, 1), "paceline-index") as pool:
                 try:
-                    for task in [pool.submit(work) for _ in range(threads)]:
+                    for task in [pool.submit(work, missing, wait) for _ in range(threads)]:
                         task.result()
                 finally:
                     list(missing)  # After an error, the other threads take no more.
@@ -94,17 +89,17 @@ class IndexCache:
     @contextlib.contextmanager
     def claim(self, file: File, suffix: str) -> Iterator[str | None]:
         """Wait for the turn to derive something more from a file, and yield where to keep it."""
-        place = next(filter(self._may_store_at, self.places(file.path)), None)
-        with _claim(place and place + suffix, _MIN_PATIENCE + file.size() / _SLOWEST_BUILD):
-            yield place and place + suffix
+        places = (place + suffix for place in self.places(file.path))
+        place = next(filter(self._may_store_at, places), None)
+        with claiming(place, _patience(file)):
+            yield place
 
     def _get(self, file: File, *, wait: bool) -> Index | None:
         places = self.places(file.path)
         if (index := self._load(file, places)) is not None:
             return index
         place = next(filter(self._may_store_at, places), None)
-        patience = _MIN_PATIENCE + file.size() / _SLOWEST_BUILD if wait else 0
-        with _claim(place, patience) as claimed:
+        with claiming(place, _patience(file) if wait else 0) as claimed:
             if not (claimed or wait):
                 return None
             if (index := self._load(file, places)) is not None:
@@ -167,35 +162,5 @@ def _is_writable(folder: str) -> bool:
     return bool(os.stat(folder).st_mode & any_writer) and os.access(folder, os.W_OK)
 
 
-@contextlib.contextmanager
-def _claim(place: str | None, patience: float) -> Iterator[bool]:
-    """Tell other processes that we are building this index. Yields False if one of them is.
-
-    The lock only saves work: an index appears whole whoever builds it, and a lock dies with its
-    holder. So where locks cannot be had, everybody builds.
-    """
-    with contextlib.ExitStack() as cleanup:
-        claimed = True
-        if place is not None and not is_url(place):
-            with contextlib.suppress(OSError):
-                lock = cleanup.enter_context(open(f"{place}.lock", "ab", buffering=0))
-                if claimed := _lock(lock.fileno(), time.monotonic() + patience):
-                    cleanup.callback(_release, lock.fileno(), lock.name)
-        yield claimed
-
-
-def _lock(fd: int, deadline: float) -> bool:
-    while True:
-        try:
-            fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            return True
-        except BlockingIOError:
-            if time.monotonic() >= deadline:
-                return False
-            time.sleep(0.02)
-
-
-def _release(fd: int, path: str) -> None:
-    with contextlib.suppress(OSError):
-        os.unlink(path)
-    fcntl.flock(fd, fcntl.LOCK_UN)  # Closing would not do, if a child was forked meanwhile.
+def _patience(file: File) -> float:
+    return _MIN_PATIENCE + file.size() / _SLOWEST_BUILD

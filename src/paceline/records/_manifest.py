@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from paceline.errors import CorruptDataError
+from paceline.records._damage import MALFORMED_JSON
 from paceline.records._drafts import write_whole
 from paceline.records._files import read_file
 from paceline.records._output import Output
@@ -57,12 +58,5 @@ def read_manifest(path: str) -> list[Entry]:
         return [
             Entry(os.path.basename(s["name"]), int(s["records"]), int(s["size"])) for s in shards
         ]
-    except (
-        AttributeError,
-        KeyError,
-        OverflowError,
-        RecursionError,
-        TypeError,
-        ValueError,
-    ) as error:
+    except MALFORMED_JSON as error:
         raise CorruptDataError(f"it is not a manifest: {error!r}", path=path) from None

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from paceline.errors import CorruptDataError
+from paceline.records._damage import MALFORMED_JSON
 from paceline.records._dataset import Dataset, Indexing
 from paceline.records._files import open_file
 from paceline.records._sources import MAX_SHARDS, Part, find_files, kind_of
@@ -47,7 +48,7 @@ def parsing(path: str) -> Iterator[Any]:
         yield json.loads(read_metadata(path))
     except KeyError as error:
         raise CorruptDataError(f"an entry lacks {error}", path=path) from None
-    except (AttributeError, OverflowError, RecursionError, TypeError, ValueError) as error:
+    except MALFORMED_JSON as error:
         raise CorruptDataError(f"it is not as TFDS writes it: {error}", path=path) from None
 
 

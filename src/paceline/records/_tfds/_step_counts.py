@@ -15,7 +15,7 @@ from paceline._native.records import BadRecord
 from paceline.errors import PacelineError
 from paceline.records._chunks import read_blocks
 from paceline.records._compression import Compression
-from paceline.records._damage import Loss
+from paceline.records._damage import MALFORMED_JSON, Loss
 from paceline.records._decoder import bad_record_error
 from paceline.records._drafts import write_whole
 from paceline.records._files import open_file, read_file
@@ -59,9 +59,8 @@ def _get(path: str, leaf: Leaf, cache: IndexCache) -> Counts:
 
 def load(places: Sequence[str], subject: dict[str, object]) -> Counts | None:
     """Return sound and current counts. Any others are as good as none."""
-    unfit = (AttributeError, KeyError, OverflowError, RecursionError, TypeError, ValueError)
     for place in places:
-        with contextlib.suppress(OSError, PacelineError, *unfit):
+        with contextlib.suppress(OSError, PacelineError, *MALFORMED_JSON):
             document = json.loads(read_file(place))
             STEP_COUNTS.check_json(document.get("version"), place)
             if all(document[key] == value for key, value in subject.items()):

@@ -1,7 +1,7 @@
 """Parquet files to and from Arrow batches, a row group or less at a time."""
 
 import contextlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import IO, Any
 
 import pyarrow as pa
@@ -12,35 +12,23 @@ from paceline.records._encoder import encode_batch
 from paceline.records._files import File, open_file
 from paceline.records._tools._adapters import Reader
 from paceline.records._tools._json_output import as_json_text
-from paceline.records._tools._passes import Passes
+from paceline.records._tools._table_input import TableInput
 
 _BATCH_SIZE = 8 << 20
 _BATCH_ROWS = 8192
 _ROW_GROUP_SIZE = 64 << 20
 
 
-class ParquetFiles:
-    """Making one reads the footers, and refuses the types that no Example can hold.
-
-    Args:
-        is_wanted: Which columns to keep.
-        cast: Flatten structs, and keep what has no place in an Example as its JSON text.
-
-    Attributes:
-        rows: How many there are.
-        names: Of all columns, wanted or not.
-    """
-
-    def __init__(self, passes: Passes, is_wanted: Callable[[str], bool], *, cast: bool) -> None:
-        self.rows = 0
-        self.names: set[str] = set()
-        self._passes, self._is_wanted, self._cast = passes, is_wanted, cast
-        for path in passes.paths:
+class ParquetFiles(TableInput):
+    def _survey(self) -> None:
+        """Read only the footers."""
+        for path in self._passes.paths:
             with open_file(path) as file, _opened(file) as parquet:
                 self.rows += parquet.metadata.num_rows
                 self.names.update(parquet.schema_arrow.names)
                 for field in parquet.schema_arrow:
-                    if is_wanted(field.name) and not cast and not _fits(field.type, cast=False):
+                    must_fit = self._is_wanted(field.name) and not self._cast
+                    if must_fit and not _fits(field.type, cast=False):
                         raise SchemaError(
                             f"{path}: column {field.name!r} holds {field.type}, "
                             "which an Example cannot without a cast"

@@ -1,22 +1,18 @@
 """Passes over a command's files, with their progress reported."""
 
-import os
-import shutil
-import sys
-import tempfile
 import threading
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from dataclasses import dataclass
 
 from paceline.records._chunks import read_blocks
 from paceline.records._compression import Compression
 from paceline.records._damage import Loss, Report
-from paceline.records._files import File, Opener, is_url, normalize, open_file
+from paceline.records._files import File, Opener, is_url, open_file
 from paceline.records._parallel import default_threads
 from paceline.records._remote_file import map_files
 from paceline.records._scanner import Block
-from paceline.records._sources import Part, without_sidecars
+from paceline.records._sources import Part
 
 Advance = Callable[[float], None]
 Progress = Callable[[str, float], AbstractContextManager[Advance]]
@@ -116,33 +112,3 @@ class _Watched(File):
         if offset > self._reached:
             self._advance(offset - self._reached)
             self._reached = offset
-
-
-@contextmanager
-def as_files(names: Sequence[str]) -> Iterator[list[str]]:
-    """Yield the names, with standard input and pipes saved to temporary files.
-
-    Telling a format and inferring a schema each read the data before it is used.
-    """
-    with ExitStack() as cleanup:
-
-        def save(name: str) -> str:
-            is_pipe = os.path.exists(name) and not (os.path.isfile(name) or os.path.isdir(name))
-            if name != "-" and not is_pipe:
-                return name
-            folder = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="paceline-"))
-            stream = cleanup.enter_context(open(name, "rb")) if is_pipe else sys.stdin.buffer
-            with open(f"{folder}/{'pipe' if is_pipe else 'stdin'}", "wb") as copy:
-                shutil.copyfileobj(stream, copy)
-            return copy.name
-
-        yield [save(normalize(name)) for name in names]
-
-
-def without_notes(names: Sequence[str], warn: Callable[[str], None]) -> list[str]:
-    """Leave out the indexes and notes that the shell's glob took in, as our own globs do."""
-    files = [name for name in names if os.path.isfile(name)]
-    notes = set(files) - set(without_sidecars(files) or files)
-    if notes:
-        warn(f"left out, as they are not named like record files: {', '.join(sorted(notes))}")
-    return [name for name in names if name not in notes]

@@ -13,7 +13,8 @@ from paceline.records._manifest import SUFFIX, manifest_path, read_manifest
 from paceline.records._sources import Part, ShardSpec, expand, find_files, kind_of
 from paceline.records._tfds._folder import INFO, find_version, read_splits
 from paceline.records._tools._inspect import Tally, tally
-from paceline.records._tools._passes import Passes, Progress, without_notes
+from paceline.records._tools._names import without_notes
+from paceline.records._tools._passes import Passes, Progress
 
 
 class Fault(NamedTuple):
