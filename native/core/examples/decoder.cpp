@@ -13,6 +13,7 @@ namespace {
 
 constexpr size_t kLongRun = 16 << 10;
 constexpr size_t kLargeBatch = 4 << 20;
+constexpr size_t kCacheLine = 64;
 
 // A Feature is sound but does not fit its column.
 struct Mismatch : std::runtime_error {
@@ -26,7 +27,6 @@ struct Progress {
 };
 
 bool is_number(Kind kind) { return kind == Kind::kFloat || kind == Kind::kInt64; }
-size_t value_size(Kind kind) { return kind == Kind::kFloat ? 4 : 8; }
 
 bool is_scalar(const ColumnSpec& spec) {
   return spec.layout == Layout::kFixed && spec.width == 1 && is_number(spec.kind);
@@ -180,67 +180,68 @@ class ColumnBuilder {
 class Scalars {
  public:
   Scalars(const ScalarTable& table, std::span<ColumnBuilder> builders)
-      : table_(table), builders_(builders), targets_(builders.size()) {
+      : table_(table), builders_(builders), values_(builders.size()), awaited_(builders.size(), 0) {
     for (size_t column = 0; column < builders.size(); ++column) {
       if (!is_scalar(builders[column].spec())) continue;
       columns_.push_back(column);
-      targets_[column] = {builders[column].values().data(),
-                          value_size(builders[column].spec().kind)};
+      values_[column] = builders[column].values().data();
+      awaited_[column] = 1;
     }
+    none_awaited_.resize(awaited_.size());
+    all_awaited_ = awaited_;
   }
 
   // Stores the entries from `at` on for as long as they are usual, and returns where they end.
   [[gnu::noinline]] const char* take(const char* at, const char* end, size_t row) {
-    Target* const targets = targets_.data();
-    size_t taken = 0;
-    at = table_.read(at, end, [&taken, targets, row](uint32_t column, uint64_t value) {
-      Target& target = targets[column];
-      taken += std::exchange(target.rows, row + 1) != row + 1;
-      std::memcpy(target.values + row * target.size, &value, 8);  // A float spills, harmlessly.
-    });
-    taken_ += taken;
-    return at;
+    const auto store = [values = values_.data(), awaited = awaited_.data(), row](
+                           uint32_t column, size_t size, uint64_t value) {
+      char* const place = values[column] + row * size;
+      std::memcpy(place, &value, 8);              // A float spills, harmlessly.
+      __builtin_prefetch(place + kCacheLine, 1);  // The CPU cannot foresee dozens of columns.
+      awaited[column] = 0;
+    };
+    return table_.read(at, end, store);
   }
 
   // An entry for `column` came the long way, and replaces any that was taken.
   void supersede(size_t column) {
-    targets_[column].rows = 0;
-    unusual_ |= targets_[column].size != 0;
+    awaited_[column] = all_awaited_[column];
+    unusual_ |= all_awaited_[column];
   }
 
   // Sees to the columns that did not get their value from take().
   void finish_row(size_t row) {
-    const bool complete = std::exchange(taken_, 0) == columns_.size();
-    if (!std::exchange(unusual_, false) && complete) return;
-    for (const size_t column : columns_) {
-      ColumnBuilder& builder = builders_[column];
-      Target& target = targets_[column];
-      if (target.rows == row + 1) {
-        if (builder.feature.data()) check_feature(std::exchange(builder.feature, {}));
-        continue;
-      }
-      builder.values().resize(row * target.size);
-      builder.add_row();
-      target.values = builder.values().data();
+    if (std::exchange(unusual_, false) || awaited_ != none_awaited_) {
+      for (const size_t column : columns_) finish_column(column, row);
     }
+    std::ranges::copy(all_awaited_, awaited_.begin());
   }
 
   void finish(size_t rows) {
-    for (const size_t c : columns_) builders_[c].values().resize(rows * targets_[c].size);
+    for (const size_t column : columns_) keep_rows(builders_[column], rows);
   }
 
  private:
-  struct Target {
-    char* values = nullptr;
-    size_t size = 0;  // Of a value.
-    size_t rows = 0;  // One more than the last row that take() wrote.
-  };
+  static void keep_rows(ColumnBuilder& builder, size_t rows) {
+    builder.values().resize(rows * value_size(builder.spec().kind));
+  }
+
+  void finish_column(size_t column, size_t row) {
+    ColumnBuilder& builder = builders_[column];
+    if (awaited_[column]) {
+      keep_rows(builder, row);
+      builder.add_row();
+      values_[column] = builder.values().data();
+    } else if (builder.feature.data()) {
+      check_feature(std::exchange(builder.feature, {}));
+    }
+  }
 
   const ScalarTable& table_;
   std::span<ColumnBuilder> builders_;
-  std::vector<Target> targets_;  // By column.
   std::vector<size_t> columns_;
-  size_t taken_ = 0;
+  std::vector<char*> values_;  // This and the flags are by column.
+  std::vector<uint8_t> awaited_, all_awaited_, none_awaited_;
   bool unusual_ = false;
 };
 

@@ -20,6 +20,8 @@
 
 namespace paceline::examples {
 
+inline size_t value_size(Kind kind) { return kind == Kind::kFloat ? 4 : 8; }
+
 class ScalarTable {
  public:
   ScalarTable() = default;
@@ -32,56 +34,64 @@ class ScalarTable {
     for (size_t size = 1; size <= 8; ++size) add_form(key, kind, column, size);
   }
 
-  // Calls `store(column, value)` for each entry from `at` on that has a known form, and returns
-  // where the first other one starts.
+  // Calls `store(column, size, value)` for each entry from `at` on that has a known form, and
+  // returns where the first other one starts. `size` is that of the column's type.
   template <typename Store>
-  const char* read(const char* at, const char* end, Store&& store) const {
-    const Form* const* const slots = slots_.data();
-    const int shift = shift_;
-    const bool has_pext = kHasFastPext;
-    for (;;) {
-      const size_t key_size = static_cast<uint8_t>(at[3]);
-      const char* const next = at + 2 + static_cast<uint8_t>(at[1]);
-      if (next > end || at + key_size > next) return at;
-      const auto head = load<uint64_t>(at), tail = load<uint64_t>(at + key_size);
-      const Form* form = slots[hash(head, tail) >> shift];
-      while (form != nullptr && !form->fits(at, key_size, head, tail)) form = form->next;
-      if (form == nullptr) return at;
-      const auto word = load<uint64_t>(at + key_size + kFixedBytes);
-      if ((word & form->top_bits) != form->continuations) return at;
-      const uint64_t bits = word & form->value_bits;
-      store(form->column, has_pext         ? pext(word, form->value_bits)
-                          : form->top_bits ? squeeze_varint(bits)
-                                           : bits);
-      at = next;
-    }
+  const char* read(const char* at, const char* end, Store store) const {
+    return kHasFastPext ? read_with<true>(at, end, store) : read_with<false>(at, end, store);
   }
 
  private:
   static constexpr size_t kFixedBytes = 10;
   static constexpr size_t kMaxKeySize = 100;  // So that every size takes one byte.
-  static constexpr size_t kSlotsPerForm = 8;
+  static constexpr size_t kSlotsPerForm = 16;
   static constexpr size_t kMaxChain = 4;  // A form beyond it only loses its short cut.
 
   struct Form {
     uint64_t head, tail;  // The entry's first eight bytes, and the eight around the key's end.
     uint16_t last;        // The two bytes before the number.
+    uint16_t size;
     uint32_t column;
     uint64_t value_bits;
     uint64_t top_bits, continuations;  // A varint's, and what they must be. A float has none.
+    const Form* next;                  // In the same slot.
     std::string middle;                // The entry from its ninth byte on.
-    const Form* next = nullptr;        // In the same slot.
 
-    bool fits(const char* at, size_t key_size, uint64_t its_head, uint64_t its_tail) const {
-      if (head != its_head || tail != its_tail || last != load<uint16_t>(at + key_size + 8)) {
+    bool fits(const char* at, size_t key_size) const {
+      if (head != load<uint64_t>(at) || tail != load<uint64_t>(at + key_size) ||
+          last != load<uint16_t>(at + key_size + 8)) [[unlikely]] {
         return false;
       }
-      for (size_t i = 0; i + 8 < key_size; i += 8) {
-        if (load<uint64_t>(middle.data() + i) != load<uint64_t>(at + i + 8)) return false;
+      if (key_size <= 8) [[likely]] {
+        return true;
+      }
+      for (size_t i = 8; i < key_size; i += 8) {
+        if (load<uint64_t>(middle.data() + i - 8) != load<uint64_t>(at + i)) return false;
       }
       return true;
     }
   };
+
+  template <bool kPext, typename Store>
+  const char* read_with(const char* at, const char* end, Store store) const {
+    const Form* const* const slots = slots_.data();
+    const int shift = shift_;
+    for (const char* next;; at = next) {
+      const size_t key_size = static_cast<uint8_t>(at[3]);
+      next = at + 2 + static_cast<uint8_t>(at[1]);
+      if (next > end || at + key_size > next) return at;
+      const Form* form = slots[hash(load<uint64_t>(at), load<uint64_t>(at + key_size)) >> shift];
+      while (form != nullptr && !form->fits(at, key_size)) form = form->next;
+      if (form == nullptr) return at;
+      const auto word = load<uint64_t>(at + key_size + kFixedBytes);
+      if ((word & form->top_bits) != form->continuations) return at;
+      const uint64_t bits = word & form->value_bits;
+      store(form->column, form->size,
+            kPext            ? pext(word, form->value_bits)
+            : form->top_bits ? squeeze_varint(bits)
+                             : bits);
+    }
+  }
 
   static uint64_t hash(uint64_t head, uint64_t tail) { return (head + tail) * 0x9e3779b97f4a7c15; }
 
@@ -96,8 +106,8 @@ class ScalarTable {
     const uint64_t bits = ~uint64_t{0} >> (64 - 8 * number_size);
     const uint64_t top_bits = kind == Kind::kInt64 ? bits & kVarintTopBits : 0;
     forms_.push_back({load<uint64_t>(entry.data()), load<uint64_t>(key_end),
-                      load<uint16_t>(key_end + 8), column, bits ^ top_bits, top_bits, top_bits >> 8,
-                      entry.substr(8)});
+                      load<uint16_t>(key_end + 8), static_cast<uint16_t>(value_size(kind)), column,
+                      bits ^ top_bits, top_bits, top_bits >> 8, nullptr, entry.substr(8)});
     if (forms_.size() * kSlotsPerForm <= slots_.size()) return place(forms_.back());
     --shift_;
     slots_.assign(2 * slots_.size(), nullptr);
