@@ -1,8 +1,9 @@
-"""TFRecord files of every compression: read in order, past damage, and by index."""
+"""TFRecord files of every compression: read in order, past damage, by hops and by index."""
 
 from contextlib import suppress
 
 from paceline import records
+from paceline._native import records as native
 from paceline.errors import CorruptDataError
 from support import record_files
 
@@ -30,6 +31,12 @@ def run(data, folder):
     else:
         assert not losses
     assert salvaged[: len(before_damage)] == before_damage
+
+    with path.open("rb") as file:
+        if boundaries := native.hop(file.fileno(), 0, 1000, 8):
+            payloads, faults = native.read_frames(file.fileno(), b"data", boundaries)
+            sound = payloads.tolist()[: faults[0][0] if faults else None]
+            assert sound == before_damage[: len(sound)]
 
     source = records.RecordSource(path, on_error=losses.append)
     assert len(source) == len(salvaged)

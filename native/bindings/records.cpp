@@ -15,6 +15,7 @@
 #include "core/examples/decoder.h"
 #include "core/examples/encoder.h"
 #include "core/examples/survey.h"
+#include "core/records/file.h"
 #include "core/records/mapping.h"
 #include "core/records/scan.h"
 #include "core/records/shard_table.h"
@@ -180,6 +181,13 @@ void bind_frames(nb::module_& m) {
   m.def("unframe", [](const nb::list& frames) {
     Fetched fetched = gather<Fetched>(
         frames, [](Fetched& into, std::string_view frame) { into.add(frame, !frame.empty()); });
+    return std::pair(std::move(fetched.payloads), std::move(fetched.faults));
+  });
+  m.def("hop", &hop);
+  m.def("read_frames", [](int fd, nb::bytes path, const std::vector<uint64_t>& boundaries) {
+    const std::string name(path.c_str(), path.size());
+    const nb::gil_scoped_release release;
+    Fetched fetched = read_frames(fd, name, boundaries);
     return std::pair(std::move(fetched.payloads), std::move(fetched.faults));
   });
 

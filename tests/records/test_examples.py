@@ -1,3 +1,5 @@
+import os
+import random
 import threading
 
 import numpy as np
@@ -5,8 +7,10 @@ import pyarrow as pa
 import pytest
 
 from paceline import proto
-from paceline.errors import CorruptDataError, SchemaError
+from paceline.errors import CorruptDataError, SchemaError, TruncatedDataError
 from paceline.records import Feature, decode_example, encode_example, read_examples
+from paceline.records._files import LocalFile
+from paceline.records._unread import Unread, find_large_records
 from support import eventually, python
 from support.record_files import COMPRESSIONS, flip, framed, offsets, write
 
@@ -170,6 +174,62 @@ def test_threads_that_share_a_file_find_the_same_records_as_one(tmp_path, monkey
     one, many = (read_examples(path, on_error=losses.append, threads=n).read_all() for n in (1, 3))
     assert one == many
     assert many.num_rows == 300 - len(set(losses)) == 300 - (oddity == "damage")
+
+
+@pytest.fixture
+def every_record_is_large(monkeypatch):
+    monkeypatch.setattr("paceline.records._unread._REACH", 997)
+    monkeypatch.setattr("paceline.records._unread._LARGE_RECORD", 8)
+
+
+@pytest.mark.usefixtures("every_record_is_large")
+@pytest.mark.parametrize("seed", range(40))
+def test_records_left_for_other_threads_meet_the_same_damage(tmp_path, seed):
+    rng = random.Random(seed)
+    pads = (bytes(rng.choice([0, 30, 30, 30, 300, 2000 * (seed % 4 == 0)])) for _ in range(200))
+    path = write(
+        tmp_path / "data", [encode_example({"n": n, "pad": p}) for n, p in enumerate(pads)]
+    )
+    for _ in range(seed % 3):
+        flip(path, rng.randrange(path.stat().st_size))
+    if seed % 5 == 0:
+        os.truncate(path, rng.randrange(1000, path.stat().st_size))
+
+    def read(threads, skip):
+        rows, faults = [], []
+        options = {"threads": threads, "on_error": faults.append if skip else "raise"}
+        try:
+            for batch in read_examples([path, path], {"n": Feature("int64")}, 16, **options):
+                rows += batch["n"].to_pylist()
+        except CorruptDataError as error:
+            faults.append(repr(error))
+        return rows, faults
+
+    assert read(2, skip=True) == read(1, skip=True)
+    assert read(2, skip=False) == read(1, skip=False)
+
+
+def test_large_records_in_memory_are_left_unread_and_small_ones_are_not(tmp_path):
+    large = [bytes([n]) * 100_000 for n in range(90)]
+    with LocalFile(str(write(tmp_path / "large", large))) as file:
+        try:
+            expected = large if os.preadv(file.fd, [bytearray(1)], 0, os.RWF_NOWAIT) else []
+        except (AttributeError, OSError):  # This system cannot tell what it has in memory.
+            expected = []
+        found = list(find_large_records(file))
+    assert [p for f in found for b in f.read(skip=False) for p in b.payloads.tolist()] == expected
+    with LocalFile(str(write(tmp_path / "small", [bytes(1000)] * 9000))) as file:
+        assert not list(find_large_records(file))
+
+
+def test_a_file_that_is_cut_after_its_records_were_found_is_reported(tmp_path):
+    records = numbered(300)
+    path, starts = write(tmp_path / "data", records), offsets(records)
+    items = Unread(LocalFile(str(path)), 0, list(starts[:10])).read(skip=False)
+    os.truncate(path, starts[5] + 1)
+    assert next(items).payloads.tolist() == records[:5]
+    with pytest.raises(TruncatedDataError, match="record 5"):
+        next(items)
 
 
 def test_an_abandoned_reader_leaves_no_thread_and_lets_python_exit(tmp_path):

@@ -39,15 +39,6 @@ bool is_sorted(std::string_view offsets) {
   return sorted;
 }
 
-void Fetched::add(std::string_view frame, bool whole) {
-  const Fault fault = whole ? check_whole_frame(frame) : Fault::kShortPayload;
-  if (fault == Fault::kNone) {
-    return payloads.add(frame.substr(kFrameHeaderSize, frame.size() - kFrameOverhead));
-  }
-  faults.emplace_back(payloads.size(), fault);
-  payloads.add(frame.substr(0, 0));
-}
-
 ShardTable::Shard::~Shard() {
   if (kept_fd < 0) return;
   close(kept_fd);
@@ -66,15 +57,7 @@ size_t ShardTable::Shard::read(char* into, size_t size, uint64_t offset) const {
       closer.fd = fd;
     }
   }
-  constexpr size_t kMaxRead = 1 << 30;  // macOS refuses 2 GiB and more.
-  size_t done = 0;
-  while (done < size) {
-    const ssize_t got = pread(fd, into + done, std::min(size - done, kMaxRead), offset + done);
-    if (got == 0) break;
-    if (got < 0 && errno != EINTR) throw FileError(errno, path);
-    done += std::max<ssize_t>(got, 0);
-  }
-  return done;
+  return read_at(fd, path, into, size, offset);
 }
 
 void ShardTable::add(std::string path, std::string_view boundaries, bool paired) {

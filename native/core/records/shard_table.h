@@ -7,29 +7,12 @@
 #include <span>
 #include <string>
 #include <string_view>
-#include <system_error>
 #include <utility>
 #include <vector>
 
-#include "core/records/payloads.h"
-#include "core/records/scan.h"
+#include "core/records/file.h"
 
 namespace paceline {
-
-struct FileError : std::system_error {
-  FileError(int code, std::string path)
-      : std::system_error(code, std::generic_category()), path(std::move(path)) {}
-  std::string path;
-};
-
-// One payload for each record asked for. That of a damaged record is empty, and its row is listed.
-struct Fetched {
-  Payloads payloads;
-  std::vector<std::pair<size_t, Fault>> faults;
-
-  // Adds the record that should fill `frame`, which lies in a buffer that `payloads` owns.
-  void add(std::string_view frame, bool whole);
-};
 
 // Whether 64-bit offsets, at any alignment, never decrease.
 bool is_sorted(std::string_view offsets);

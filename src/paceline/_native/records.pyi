@@ -66,6 +66,12 @@ def is_sorted(offsets: _Bytes, /) -> bool:
 def unframe(frames: list[bytes], /) -> _Fetched:
     """Check frames that were read elsewhere. An empty one stands for a record that was cut."""
 
+def hop(fd: int, start: int, reach: int, most: int, /) -> list[int]:
+    """Return the boundaries of the frames from `start` on, by their headers alone. See file.h."""
+
+def read_frames(fd: int, path: bytes, boundaries: list[int], /) -> _Fetched:
+    """Read and check the frames between `boundaries`. `path` is for errors."""
+
 class Cursor:
     """An iterator that calls its subclass's `_refill()` whenever it runs out."""
 

@@ -1,20 +1,15 @@
-"""A source's records in order, cut into chunks that threads can decode."""
+"""Blocks of records, cut into chunks that threads can decode."""
 
-import itertools
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator
 from dataclasses import dataclass, field
 from typing import TypeVar
 
 from paceline._native.records import BadRecord, Payloads
 from paceline.errors import CorruptDataError, PacelineError
-from paceline.records._compression import Compression, detect, open_stream
 from paceline.records._damage import Loss, loss_of
 from paceline.records._decoder import bad_record_error
-from paceline.records._files import File, LocalFile, Opener, is_url, open_file
-from paceline.records._parallel import chain_ahead
-from paceline.records._scanner import Block, Scanner
-from paceline.records._sources import Part
-from paceline.records._stretches import read_sound_start
+from paceline.records._scanner import Block
+from paceline.records._unread import Unread
 
 MAX_CHUNK_SIZE = 32 << 20
 """A batch ends early rather than pass this many bytes of records by much."""
@@ -26,85 +21,32 @@ _CHUNK_CELLS = 1 << 19
 T = TypeVar("T")
 
 
-def read_blocks(
-    parts: Sequence[Part],
-    compression: Compression,
-    *,
-    skip: bool,
-    threads: int,
-    opener: Opener = open_file,
-) -> Generator[Block | Loss, None, None]:
-    """Yield the records of `parts` in order and, if skipping, each loss in its place."""
-
-    def read(part: Part) -> Iterator[Block | Loss]:
-        with opener(part.path) as file:
-            yield from read_part(file, part, compression, skip, threads)
-
-    readers = map(read, parts)
-    # Inflating and downloading are slow enough to be worth running on several files at once.
-    if threads > 1 and len(parts) > 1 and _is_slow(parts[0].path, compression):
-        yield from chain_ahead(readers, threads, lambda item: item.size)
-    else:
-        yield from itertools.chain.from_iterable(readers)
-
-
-def _is_slow(path: str, compression: Compression) -> bool:
-    if is_url(path):
-        return True
-    with open_file(path) as file:
-        return detect(file, compression) is not Compression.NONE
-
-
-def read_part(
-    file: File, part: Part, compression: Compression, skip: bool, threads: int = 1
-) -> Iterator[Block | Loss]:
-    kind = detect(file, compression)
-    if part.start == 0 and part.stop is None:
-        offset = number = 0
-        if kind is Compression.NONE and isinstance(file, LocalFile):
-            offset, number = yield from read_sound_start(file, threads)
-        yield from Scanner(open_stream(file, kind), offset=offset, number=number, skip=skip)
-        return
-    scanner = Scanner(open_stream(file, kind), skip=skip)
-    number = 0  # As in an index, a damaged stretch counts as one record.
-    while part.stop is None or number < part.stop:
-        if (item := scanner.read()) is None:
-            if part.stop is None or skip:
-                return
-            reason = f"it has {number} records, but should have at least {part.stop}"
-            raise CorruptDataError(reason, path=part.path, offset=scanner.offset)
-        count = min(item.size, 1) if isinstance(item, Loss) else len(item.payloads)
-        if isinstance(item, Block) and part.stop is not None and number + count > part.stop:
-            item, _ = item.split(count := part.stop - number)
-        if number >= part.start:
-            yield item
-        elif isinstance(item, Block) and number + count > part.start:
-            yield item.split(part.start - number)[1]
-        number += count
-
-
 @dataclass
 class Chunk:
-    blocks: list[Block] = field(default_factory=list)
+    blocks: list[Block | Unread] = field(default_factory=list)
     losses: list[Loss] = field(default_factory=list)
     rows: int = 0
     size: int = 0
 
-    def add(self, block: Block) -> None:
-        self.blocks.append(block)
-        self.rows += len(block.payloads)
+    def add(self, block: Block | Unread) -> None:
+        self.rows += block.rows
         self.size += block.size
+        last = self.blocks[-1] if self.blocks else None
+        if isinstance(last, Unread) and isinstance(block, Unread) and (both := last.joined(block)):
+            self.blocks[-1] = both
+        else:
+            self.blocks.append(block)
 
     def split_off(self, rows: int) -> "Chunk":
         """Remove the last `rows` records, and return them."""
         moved = []
         while rows:
             block = self.blocks.pop()
-            if len(block.payloads) > rows:
-                kept, block = block.split(len(block.payloads) - rows)
+            if block.rows > rows:
+                kept, block = block.split(block.rows - rows)
                 self.blocks.append(kept)
             moved.append(block)
-            rows -= len(block.payloads)
+            rows -= block.rows
         rest = Chunk()
         for block in reversed(moved):
             rest.add(block)
@@ -112,12 +54,36 @@ class Chunk:
         self.size -= rest.size
         return rest
 
+    def read(self, *, skip: bool) -> "Records":
+        """Read what is still unread, up to any damage that is not skipped."""
+        records = Records([], [*self.losses])
+        try:
+            for block in self.blocks:
+                for item in block.read(skip=skip) if isinstance(block, Unread) else [block]:
+                    if isinstance(item, Loss):
+                        records.losses.append(item)
+                    else:
+                        records.blocks.append(item)
+        except CorruptDataError as error:
+            records.error = error
+        return records
+
+
+@dataclass
+class Records:
+    """A chunk that has been read."""
+
+    blocks: list[Block]
+    losses: list[Loss]
+    error: CorruptDataError | None = None
+    """What ended it early."""
+
     def record(self, row: int) -> Block:
         """Return one record, with its place."""
         for block in self.blocks:
-            if row < len(block.payloads):
+            if row < block.rows:
                 return block.split(row)[1].split(1)[0]
-            row -= len(block.payloads)
+            row -= block.rows
         raise IndexError(row)
 
     def apply(
@@ -129,10 +95,11 @@ class Chunk:
         """
         outcomes: list[T | Loss | PacelineError] = [*self.losses]
         payloads = Payloads.join([block.payloads for block in self.blocks])
-        start = 0
-        while start < self.rows:
+        start, rows = 0, len(payloads)
+        while start < rows:
             try:
-                return [*outcomes, function(payloads.slice(start, self.rows), start)]
+                outcomes.append(function(payloads.slice(start, rows), start))
+                break
             except BadRecord as bad:
                 row = start + bad.args[0]
                 record = self.record(row)
@@ -143,11 +110,11 @@ class Chunk:
                 return [*outcomes, error]
             outcomes.append(loss_of(error, record.size, 1))
             start = row + 1
-        return outcomes
+        return [*outcomes, self.error] if self.error else outcomes
 
 
 def cut_chunks(
-    items: Generator[Block | Loss, None, None], batch_size: int, cells: int = 0
+    items: Generator[Block | Unread | Loss, None, None], batch_size: int, cells: int = 0
 ) -> Generator[Chunk, None, None]:
     """Group records into whole batches. An error comes after the records before it.
 
@@ -159,6 +126,9 @@ def cut_chunks(
     try:
         for item in items:
             if isinstance(item, Loss):
+                if any(isinstance(block, Unread) for block in chunk.blocks):
+                    yield chunk  # It may hold an earlier loss.
+                    chunk = Chunk()
                 chunk.losses.append(item)
                 continue
             chunk.add(item)

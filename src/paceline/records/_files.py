@@ -87,6 +87,13 @@ class LocalFile(File):
         if not stat.S_ISREG(mode):
             raise OSError(errno.ESPIPE, "Not a regular file; save the data to one first", path)
 
+    def duplicate(self) -> "LocalFile":
+        """Return the same file, open until its last reference is gone."""
+        other = LocalFile.__new__(LocalFile)
+        other.path, other.fd = self.path, -1
+        other.fd = os.dup(self.fd)
+        return other
+
     def size(self) -> int:
         return os.fstat(self.fd).st_size
 

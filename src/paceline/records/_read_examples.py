@@ -6,7 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from paceline.errors import PacelineError
-from paceline.records._chunks import Chunk, cut_chunks, read_blocks
+from paceline.records._blocks import find_blocks
+from paceline.records._chunks import Chunk, cut_chunks
 from paceline.records._compression import Compression
 from paceline.records._damage import Loss, OnError, Report, reporter
 from paceline.records._decoder import Decoder
@@ -76,11 +77,12 @@ def decode_batches(
     skip = report is not None
 
     def decode(chunk: Chunk) -> tuple[int, list[Any]]:
-        outcomes = chunk.apply(lambda payloads, _: decoder.to_arrow(payloads), skip=skip)
+        records = chunk.read(skip=skip)
+        outcomes = records.apply(lambda payloads, _: decoder.to_arrow(payloads), skip=skip)
         decoded = (o for o in outcomes if not isinstance(o, Loss | PacelineError))
         return chunk.size + sum(batch.get_total_buffer_size() for batch in decoded), outcomes
 
-    blocks = read_blocks(parts, compression, skip=skip, threads=threads, opener=opener)
+    blocks = find_blocks(parts, compression, skip=skip, threads=threads, opener=opener)
     chunks = cut_chunks(blocks, batch_size, sum(math.prod(c.item) for c in decoder.columns))
     with contextlib.closing(map_ahead(decode, chunks, threads, lambda r: r[0])) as results:
         for _, outcomes in results:

@@ -34,6 +34,10 @@ class Block(NamedTuple):
     payloads: Payloads
 
     @property
+    def rows(self) -> int:
+        return len(self.payloads)
+
+    @property
     def size(self) -> int:
         return self.payloads.nbytes + FRAME_OVERHEAD * len(self.payloads)
 

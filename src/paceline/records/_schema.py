@@ -3,11 +3,13 @@
 import contextlib
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from paceline._native import records as native
 from paceline._native.records import Payloads, Sighting
 from paceline.errors import CorruptDataError, PacelineError, SchemaError
-from paceline.records._chunks import Chunk, cut_chunks, read_blocks
+from paceline.records._blocks import find_blocks
+from paceline.records._chunks import Chunk, Records, cut_chunks
 from paceline.records._compression import Compression
 from paceline.records._damage import Loss
 from paceline.records._decoder import Column
@@ -16,6 +18,7 @@ from paceline.records._features import DTYPES
 from paceline.records._parallel import map_ahead
 from paceline.records._scanner import Block
 from paceline.records._sources import Part
+from paceline.records._unread import Unread
 
 MAX_COLUMNS = 100_000
 
@@ -47,29 +50,27 @@ class Survey:
         self.seen: dict[tuple[str, bool], Seen] = {}
 
     def read(
-        self, blocks: Generator[Block | Loss, None, None], *, skip: bool, threads: int
+        self, blocks: Generator[Block | Unread | Loss, None, None], *, skip: bool, threads: int
     ) -> None:
         """Look at every record. When damage raises, what came before it has been counted."""
 
         def look(payloads: Payloads, first_row: int) -> tuple[int, int, list[Sighting]]:
             return first_row, len(payloads), native.survey(payloads)
 
-        chunks = cut_chunks(blocks, 1)
-        results = map_ahead(
-            lambda chunk: (chunk, chunk.apply(look, skip=skip)),
-            chunks,
-            threads,
-            lambda r: r[0].size,
-        )
+        def look_through(chunk: Chunk) -> tuple[int, Records, list[Any]]:
+            records = chunk.read(skip=skip)
+            return chunk.size, records, records.apply(look, skip=skip)
+
+        results = map_ahead(look_through, cut_chunks(blocks, 1), threads, lambda r: r[0])
         with contextlib.closing(results):
-            for chunk, outcomes in results:
+            for _, records, outcomes in results:
                 for outcome in outcomes:
                     if isinstance(outcome, PacelineError):
                         raise outcome
                     if not isinstance(outcome, Loss):
-                        self._add(chunk, *outcome)
+                        self._add(records, *outcome)
 
-    def _add(self, chunk: Chunk, first_row: int, rows: int, sightings: list[Sighting]) -> None:
+    def _add(self, chunk: Records, first_row: int, rows: int, sightings: list[Sighting]) -> None:
         self.records += rows
         for sighting in sightings:
             seen = self.seen.setdefault((sighting.key, sighting.is_list), Seen())
@@ -115,6 +116,6 @@ def infer_columns(
     """Return the columns of the records up to any damage, which reading will meet in its turn."""
     survey = Survey()
     with contextlib.suppress(CorruptDataError):
-        blocks = read_blocks(parts, compression, skip=skip, threads=threads)
+        blocks = find_blocks(parts, compression, skip=skip, threads=threads)
         survey.read(blocks, skip=skip, threads=threads)
     return survey.columns()

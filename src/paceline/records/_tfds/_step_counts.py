@@ -13,7 +13,7 @@ import numpy as np
 
 from paceline._native.records import BadRecord
 from paceline.errors import PacelineError
-from paceline.records._chunks import read_blocks
+from paceline.records._blocks import read_blocks
 from paceline.records._compression import Compression
 from paceline.records._damage import MALFORMED_JSON, Loss
 from paceline.records._decoder import bad_record_error

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from google.protobuf.message import DecodeError
 
 from paceline import proto
-from paceline.records._chunks import read_part
+from paceline.records._blocks import read_part
 from paceline.records._compression import Compression, detect
 from paceline.records._damage import FRAME_OVERHEAD, Loss
 from paceline.records._dicts import decode_example

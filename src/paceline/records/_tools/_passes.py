@@ -5,7 +5,7 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from dataclasses import dataclass
 
-from paceline.records._chunks import read_blocks
+from paceline.records._blocks import read_blocks
 from paceline.records._compression import Compression
 from paceline.records._damage import Loss, Report
 from paceline.records._files import File, Opener, is_url, open_file
