@@ -39,18 +39,25 @@ void release(char* data) { std::free(data - data[-1]); }
 // without the pool instead of hanging.
 class Pool {
  public:
-  char* take(size_t size) {
+  struct Block {
+    char* data;
+    size_t size;
+  };
+
+  // The block may be up to half as large again as `size`.
+  Block take(size_t size) {
     if (std::unique_lock lock(mutex_, std::defer_lock); size >= kMinSize && lock.try_lock()) {
-      const auto found = std::find_if(blocks_.begin(), blocks_.end(),
-                                      [size](const Block& block) { return block.size == size; });
+      const auto found = std::ranges::find_if(blocks_, [size](const Block& block) {
+        return block.size >= size && block.size <= size + size / 2;
+      });
       if (found != blocks_.end()) {
-        char* data = found->data;
+        const Block block = *found;
         blocks_.erase(found);
-        bytes_ -= size;
-        return data;
+        bytes_ -= block.size;
+        return block;
       }
     }
-    return allocate(size);
+    return {allocate(size), size};
   }
 
   void give(char* data, size_t size) {
@@ -72,11 +79,6 @@ class Pool {
   static constexpr size_t kMaxBytes = 48 << 20;
   static constexpr size_t kMaxBlocks = 512;
 
-  struct Block {
-    char* data;
-    size_t size;
-  };
-
   std::mutex mutex_;
   std::deque<Block> blocks_;  // The newest first: it is likeliest to be in the CPU's cache.
   size_t bytes_ = 0;
@@ -90,8 +92,8 @@ Pool& pool() {
 }  // namespace
 
 Buffer::Buffer(size_t capacity) {
-  const size_t size = round_up(capacity + kPadding);
-  data_ = end_ = pool().take(size);
+  const auto [data, size] = pool().take(round_up(capacity + kPadding));
+  data_ = end_ = data;
   limit_ = data_ + size - kPadding;
 }
 
