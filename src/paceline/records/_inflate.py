@@ -10,8 +10,8 @@ from paceline.records._files import File
 from paceline.records._libz import BlockInflater, InflateError
 from paceline.records._streams import CompressedStream, Restart
 
-_INPUT_SIZE = 128 << 10
-_OUTPUT_SIZE = 256 << 10
+_MIN_PIECE = 256 << 10
+_MAX_PIECE = 1 << 20
 _WINDOW_GAP = 512 << 10
 """Between restarts inside a member. Each costs a window in the index; a read, half of the gap."""
 
@@ -55,6 +55,7 @@ class InflateStream(CompressedStream):
         self._name = "GZIP" if gzip else "ZLIB"
         self._update_sum = isal_zlib.crc32 if gzip else isal_zlib.adler32
         self._member = self._position
+        self._start = start.offset
         self._sum = 0
         self._inflater: igzip_lib.IgzipDecompressor | BlockInflater | None = None
         if start.window:
@@ -66,10 +67,12 @@ class InflateStream(CompressedStream):
             if self._inflater.eof:
                 self._close_member(len(self._inflater.unused_data))
                 continue
+            # Small pieces suit a single record, and large ones a whole pass.
+            size = min(max((self._produced - self._start) // 4, _MIN_PIECE), _MAX_PIECE)
             try:
-                piece = self._inflater.decompress(b"", _OUTPUT_SIZE)
+                piece = self._inflater.decompress(b"", size)
                 if not piece and not self._inflater.eof:
-                    piece = self._inflater.decompress(self._more_input(), _OUTPUT_SIZE)
+                    piece = self._inflater.decompress(self._more_input(size // 2), size)
             except igzip_lib.IsalError:  # type: ignore[misc]  # Its stub is wrong.
                 # isal withholds its last output. zlib does not, and says what is wrong.
                 self._wanted = max(self._wanted, self._produced)
@@ -124,8 +127,8 @@ class InflateStream(CompressedStream):
         else:
             self._inflater = igzip_lib.IgzipDecompressor(zdict=origin.window)
 
-    def _more_input(self) -> bytes:
-        if not (data := self.file.read(self._position, _INPUT_SIZE)):
+    def _more_input(self, size: int) -> bytes:
+        if not (data := self.file.read(self._position, size)):
             raise self._cut()
         self._position += len(data)
         data, self._preface = self._preface + data, b""
@@ -147,7 +150,7 @@ class InflateStream(CompressedStream):
 
     def recover(self) -> bool:
         position, magic = self._member + 1, _gzip.MAGIC
-        while self._gzip and len(data := self.file.read(position, _INPUT_SIZE)) > len(magic):
+        while self._gzip and len(data := self.file.read(position, _MIN_PIECE)) > len(magic):
             if (found := data.find(magic)) >= 0:
                 self._position, self._inflater = position + found, None
                 self._produced = max(self._produced, self._wanted)
