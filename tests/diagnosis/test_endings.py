@@ -206,12 +206,64 @@ def test_a_stall_that_passed_is_no_hang(verdict_of, job):
 
 
 def test_ranks_that_time_out_are_victims_of_a_hang(verdict_of, job):
-    lose_peer(job, 0, 1, 2, error="RuntimeError: Timed out waiting 1800000ms for recv operation")
+    job["all_reduce"][:, -1] = 2000
+    lose_peer(job, 0, 1, 2, error="RuntimeError: Timed out waiting 2000ms for recv operation")
     for rank in range(3):
+        job.note(rank, "entered", 20, group="0..1", seq=10, name="broadcast")
         job.note(rank, "entered", 20, group="0..3", seq=10, name="all_reduce")
-    job.stuck(3, inside="load", frames=READING, entered={"0..3": 9})
+    job.stuck(3, inside="load", frames=READING, entered={"0..1": 10, "0..3": 9})
     job.note(3, "stopping", 5100, why="peer", signal=15)
-    assert culprit(verdict_of(job), "hung").ranks == [3]
+    finding = culprit(verdict_of(job), "hung")
+    assert finding.ranks == [3]
+    assert "entered all_reduce (no. 10 in group 0..3), and rank 3 did not" in finding.evidence
+
+
+def test_ctrl_c_outside_a_collective_does_not_point_to_the_network(verdict_of, job):
+    for rank in range(4):
+        job.stuck(rank, inside=None, frames=READING, entered={"0..3": 10})
+        job.note(rank, "stall", 5100, idle_ns=5 * 10**9, fatal=0)
+        job.note(rank, "exception", 6000, text=traceback("KeyboardInterrupt"))
+    assert culprit(verdict_of(job), "hung").summary == "Ranks 0-3 are stuck at /job/data.py:12."
+
+
+@pytest.mark.parametrize("stuck", [[0], [0, 1, 2]])
+def test_ranks_that_finished_are_neither_silent_nor_stuck(verdict_of, job, stuck):
+    for rank in range(4):
+        if rank in stuck:
+            job.stuck(rank, inside=None, frames=READING)
+            job.note(rank, "stall", 5100, idle_ns=5 * 10**9, fatal=1)
+        else:
+            job.note(rank, "heartbeat", 10, idle_ns=10**7)
+            job.note(rank, "exit", 20, status=0)
+    finding = culprit(verdict_of(job), "hung")
+    assert (finding.ranks, finding.source) == (stuck, "/job/data.py:12")
+
+
+def queue_ahead(job):
+    """As under NCCL, no call blocks: each victim goes on until it needs a result of the device."""
+    job.stuck(0, inside=None, frames=["/job/train.py:60 in log_loss"], entered={"world": 11})
+    for rank in (2, 3):
+        job.stuck(rank, inside="load", phase="input", frames=READING, entered={"world": 10})
+    return job
+
+
+@pytest.mark.parametrize("blocks_in", [None, "barrier"])
+def test_ranks_that_queued_a_collective_are_victims(verdict_of, job, blocks_in):
+    stats = {"phase": "collective", "group": "world", "seq": 13}
+    queue_ahead(job).stuck(1, inside=blocks_in, frames=WAITING, entered={"world": 13}, **stats)
+    finding = culprit(verdict_of(end_for_hanging(job)), "hung")
+    assert (finding.ranks, finding.cause) == ([2, 3], "input")
+    assert "no. 13" in finding.evidence
+
+
+@pytest.mark.parametrize(("aborted", "status", "ranks"), [(0, "hung", [2, 3]), (2, "crashed", [2])])
+def test_a_watchdog_that_aborts_a_victim_ends_a_hang(verdict_of, job, aborted, status, ranks):
+    queue_ahead(job).stuck(1, inside=None, frames=WAITING, entered={"world": 12})
+    job.note(0, "stall", 5100, idle_ns=5 * 10**9, fatal=0)
+    job.note(aborted, "exit", 5500, status=-signal.SIGABRT)
+    for rank in {0, 1, 2, 3} - {aborted}:
+        job.note(rank, "stopping", 5600, why="peer", signal=15)
+    assert culprit(verdict_of(job), status).ranks == ranks
 
 
 def test_a_count_that_is_no_number_is_ignored(verdict_of, job):

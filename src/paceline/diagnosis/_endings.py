@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 
 from paceline.diagnosis import _stacks
-from paceline.diagnosis._hangs import SILENCE_MS, find_hang
+from paceline.diagnosis._hangs import EVEN_OUT_THE_STEPS, SILENCE_MS, find_hang
 from paceline.diagnosis._job import Job, Rank
 from paceline.diagnosis._verdict import Finding
 from paceline.diagnosis._words import counted, name_ranks, sentence
@@ -30,6 +30,8 @@ _ASKS_TO_STOP = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 _ADVICE_BY_SIGNAL: dict[int, str] = {
     signal.SIGKILL: "Look in the host's kernel log (dmesg) for the out-of-memory killer, the "
     "usual sender of SIGKILL.",
+    signal.SIGABRT: "Read the end of this rank's output. Native code gave up, as NCCL's watchdog "
+    "does when a collective times out.",
 }
 _NATIVE_FAULT = "Native code failed. Run that rank under gdb, or load its core dump, to see where."
 _CHECK_THE_HOST = "Check whether its host went down, lost its network or killed the whole task."
@@ -68,11 +70,14 @@ def find_ending(job: Job) -> Ending | None:
     # What fails once the job is being ended is no crash. Clock error is held against the failure.
     ended_at = min([*fatal, stop[0] if stop else math.inf])
     error = 2 * max(rank.clock_uncertainty or 0 for rank in job.ranks)
+    stuck = bool(stalls) and _stuck_since(job, max(stall.time for stall in stalls))
     if first and first.blame != _Blame.VICTIM and first.time <= ended_at + error:
+        # NCCL's watchdog ends a hang by aborting a rank that waits.
+        if first.blame == _Blame.LIKELY and stuck and first.rank.number not in find_hang(job).ranks:
+            return _hung(job)
         return _crashed(job, first, failures)
     timed_out = any(_TIMED_OUT.search(_stacks.traceback_of(f.rank)) for f in failures)
-    gave_up = timed_out or (first and job.never_started)
-    if fatal or gave_up or (stalls and _stuck_since(job, max(s.time for s in stalls))):
+    if fatal or stuck or timed_out or (first and job.never_started):
         return _hung(job)
     if gone := _gone(job, failures, stop[0] if stop else None):
         return _crashed(job, gone, failures)
@@ -81,11 +86,6 @@ def find_ending(job: Job) -> Ending | None:
     if stop:
         return Ending("stopped", f"The job was stopped from outside, by {_signal_name(stop[1])}.")
     return _crashed(job, first, failures) if first else None
-
-
-def _status(rank: Rank) -> int | None:
-    note = rank.last("exit")
-    return note.fields.get("status") if note else None
 
 
 def _stop(rank: Rank) -> tuple[float, int] | None:
@@ -113,7 +113,7 @@ def _failure(rank: Rank) -> _Failure | None:
         blame = _Blame.VICTIM if victim else _Blame.OWN
         advice = "Start from this rank's traceback. The errors of the others follow from it."
         return _Failure(rank, blame, exception.time, f"raised {error}", advice)
-    status = _status(rank)
+    status = rank.exit_status
     if not ended or not status or (not stopping and _stop(rank)):
         return None
     if stopping and (status > 0 or -status in (*_ASKS_TO_STOP, signal.SIGKILL, signal.SIGABRT)):
@@ -140,17 +140,17 @@ def _gone(job: Job, failures: list[_Failure], stopped_at: float | None) -> _Fail
     for rank in sorted(rest, key=lambda rank: rank.notes[-1].time):
         last = rank.notes[-1].time
         lost_first = bool(failures) and (stopped_at is None or failures[0].time < stopped_at)
-        if _status(rank) == 0 and lost_first and not rank.last("stopping"):
-            advice = "Make every rank run the same number of steps: look for uneven data."
-            return _Failure(rank, _Blame.OWN, last, "finished while the others went on", advice)
-        silent = _status(rank) is None and not rank.last("stopping") and not _stop(rank)
+        if rank.finished and lost_first:
+            what = "finished while the others went on"
+            return _Failure(rank, _Blame.OWN, last, what, EVEN_OUT_THE_STEPS)
+        silent = rank.exit_status is None and not rank.last("stopping") and not _stop(rank)
         if silent and (lost_first or last < min(ends) - SILENCE_MS):
             return _Failure(rank, _Blame.OWN, last, "went silent", _CHECK_THE_HOST)
     return None
 
 
 def _stuck_since(job: Job, time: float) -> bool:
-    if all(_status(rank) == 0 and not rank.last("stopping") for rank in job.ranks):
+    if all(rank.finished for rank in job.ranks):
         return False
     return not any(len(rank.steps.end) and rank.steps.end.max() > time for rank in job.ranks)
 
@@ -165,8 +165,7 @@ def _crashed(job: Job, first: _Failure, failures: list[_Failure]) -> Ending:
     frames = _stacks.raised_at(rank) or _stacks.seen_at(rank)
     error = _stacks.error_of(rank)
     source = _stacks.users_line(frames)
-    steps = int(rank.steps.number.max(initial=-1)) + 1
-    evidence = [f"it had finished {counted(steps, 'step')}"]
+    evidence = [f"it had finished {counted(rank.steps_done, 'step')}"]
     if alike := [f.rank.number for f in failures[1:] if f.what == first.what]:
         evidence.append(f"{name_ranks(alike)} then failed in the same way")
     if others := {f.rank.number for f in failures} - {rank.number, *alike}:

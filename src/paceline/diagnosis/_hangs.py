@@ -1,17 +1,19 @@
 """Which rank a stalled job is waiting for.
 
 A rank in a collective waits for the members that have not entered it. Whoever is waited for, and
-waits for nobody, is at fault. The rules are tried in the order in which they stand here.
+waits for nobody, is at fault. NCCL only queues a collective, so there the victims block somewhere
+later, and only their counts of collectives show them to be ahead. The rules are tried in the order
+in which they stand here.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from paceline.diagnosis import _stacks
-from paceline.diagnosis._job import Job, Note, Rank
+from paceline.diagnosis._job import NONE, Job, Note, Rank
 from paceline.diagnosis._verdict import Finding
 from paceline.diagnosis._words import counted, duration, name_ranks, sentence
 
@@ -20,6 +22,7 @@ SILENCE_MS = 6 * _HEARTBEAT_MS
 
 _LOOK_AT_THE_STACK = "Find out what the innermost line of the stack is waiting for."
 _CHECK_THE_HOST = "Check whether its host went down, is frozen or has lost its network."
+EVEN_OUT_THE_STEPS = "Make every rank run the same number of steps: look for uneven data."
 
 
 @dataclass(frozen=True)
@@ -45,16 +48,20 @@ class _Stall:
     def __init__(self, job: Job) -> None:
         self._job = job
         self._ranks = {rank.number: rank for rank in job.ranks}
+        self._running = [rank for rank in job.ranks if not rank.finished] or job.ranks
+        self._entered = {rank.number: _entered(rank) for rank in job.ranks}
         self._calls = {rank.number: call for rank in job.ranks if (call := _open_call(rank))}
-        entered = {rank.number: _entered(rank) for rank in job.ranks}
         self._missing = {
-            call: [
-                member
-                for member in job.members.get(call.group, range(job.world_size))
-                if entered.get(member, {}).get(call.group, -1) < call.seq
-            ]
+            call: [m for m in self._members(call.group) if self._count(m, call.group) < call.seq]
             for call in set(self._calls.values())
         }
+
+    def _members(self, group: str) -> Sequence[int]:
+        return self._job.members.get(group, range(self._job.world_size))
+
+    def _count(self, number: int, group: str) -> int:
+        """Return the number of the last collective that a rank entered in a group."""
+        return self._entered.get(number, {}).get(group, NONE)
 
     def finding(self) -> Finding:
         rules = (
@@ -63,6 +70,7 @@ class _Stall:
             self._awaited,
             self._mismatched,
             self._silent,
+            self._behind,
             self._odd_one_out,
         )
         suspicion = next(filter(None, (rule() for rule in rules)), None) or self._everyone()
@@ -81,7 +89,7 @@ class _Stall:
             ranks=numbers,
             cause=inner.fields["phase"] if inner else _stacks.phase_of(frames),
             summary=sentence(f"{name_ranks(numbers)} {verb} {suspicion.state}{where}"),
-            evidence=" ".join(map(sentence, self._evidence())),
+            evidence=" ".join(map(sentence, self._evidence(numbers[0]))),
             advice=suspicion.advice,
             span=inner.name if inner else None,
             source=source,
@@ -117,12 +125,26 @@ class _Stall:
         # A rank whose journal never reached us may be waiting like the others.
         if not (recorded := [number for number in roots if number in self._ranks]):
             return _Suspicion(roots, "silent", _CHECK_THE_HOST)
-        if all(_finished(self._ranks[number]) for number in recorded):
-            advice = "Make every rank run the same number of steps: look for uneven data."
-            return _Suspicion(recorded, "finished, while the others still wait", advice)
-        return _Suspicion(recorded, "stuck")
+        return self._holding_up(self._not_ahead(recorded))
+
+    def _not_ahead(self, numbers: list[int]) -> list[int]:
+        """Leave out each rank that has entered a collective which another of them has not."""
+        chosen = set(numbers)
+        groups = {group for number in numbers for group in self._entered[number]}
+        ahead = set()
+        for group in groups:
+            counts = {n: self._count(n, group) for n in self._members(group) if n in chosen}
+            least = min(counts.values(), default=NONE)
+            ahead |= {number for number, count in counts.items() if count > least}
+        return sorted(chosen - ahead) or numbers
+
+    def _holding_up(self, numbers: list[int]) -> _Suspicion:
+        if all(self._ranks[number].finished for number in numbers):
+            return _Suspicion(numbers, "finished, while the others still wait", EVEN_OUT_THE_STEPS)
+        return _Suspicion(numbers, "stuck")
 
     def _mismatched(self, among: list[int] | None = None) -> _Suspicion | None:
+        """Find ranks that entered different collectives, at one number or in a cycle of waits."""
         calls = {number: self._calls[number] for number in among or self._calls}
         names = defaultdict(set)
         for call in calls.values():
@@ -146,15 +168,22 @@ class _Stall:
 
     def _silent(self) -> _Suspicion | None:
         beats = {
-            rank.number: beat.time for rank in self._job.ranks if (beat := rank.last("heartbeat"))
+            rank.number: beat.time
+            for rank in self._job.ranks
+            if rank.exit_status is None and (beat := rank.last("heartbeat"))
         }
         latest = max(beats.values(), default=0)
         silent = [number for number, time in beats.items() if time < latest - SILENCE_MS]
         return _Suspicion(silent, "silent", _CHECK_THE_HOST) if silent else None
 
+    def _behind(self) -> _Suspicion | None:
+        outside = [number for number in self._ranks if number not in self._calls]
+        behind = self._not_ahead(outside)
+        return self._holding_up(behind) if len(behind) < len(outside) else None
+
     def _odd_one_out(self) -> _Suspicion | None:
         """Where no counter tells, the victims are waiting, or look alike, or have come further."""
-        ranks = self._job.ranks
+        ranks = self._running
         working = [rank.number for rank in ranks if not _in_collective(rank)]
         if 0 < len(working) < len(ranks):
             return _Suspicion(working, "stuck")
@@ -171,17 +200,17 @@ class _Stall:
         return _Suspicion(rare, "stuck")
 
     def _everyone(self) -> _Suspicion:
-        ranks = list(self._ranks)
+        ranks = [rank.number for rank in self._running]
         if len(ranks) > 1 and len(self._calls) == len(ranks):
             advice = "Every rank arrived, so check the links between the hosts, and that all "
             advice += "ranks pass tensors of the same size."
             return _Suspicion(ranks, "stuck in a collective", advice)
         return _Suspicion(ranks, "stuck")
 
-    def _evidence(self) -> list[str]:
+    def _evidence(self, suspect: int) -> list[str]:
         ranks = self._job.ranks
         idle = [note.fields.get("idle_ns", 0) for rank in ranks for note in rank.noted("stall")]
-        steps = counted(min(_progress(rank)[0] for rank in ranks), "step")
+        steps = counted(min(rank.steps_done for rank in ranks), "step")
         lines = [
             f"after {steps} the job made no progress for {duration(max(idle) / 1e6)}"
             if idle
@@ -196,7 +225,14 @@ class _Stall:
                 f"{name_ranks(numbers)} entered {call.name} (no. {call.seq} in group {call.group})"
                 + (f", and {name_ranks(missing)} did not" if missing else "")
             )
-        return lines
+        return lines if callers else [*lines, *self._lags(suspect)[:1]]
+
+    def _lags(self, number: int) -> list[str]:
+        return [
+            f"in group {group}, rank {number} got to collective no. {own}, and others to no. {most}"
+            for group, own in self._entered.get(number, {}).items()
+            if own < (most := max(self._count(other, group) for other in self._ranks))
+        ]
 
 
 def _stuck_in(rank: Rank) -> Note | None:
@@ -210,38 +246,29 @@ def _in_collective(rank: Rank) -> bool:
     return any(span.fields["phase"] == "collective" for span in rank.unfinished)
 
 
-def _call_of(note: Note, name: str) -> _Call:
-    return _Call(name, str(note.fields.get("group")), note.fields.get("seq", 0))
+def _call_of(note: Note) -> _Call:
+    return _Call(note.name, str(note.fields.get("group")), note.fields.get("seq", 0))
 
 
 def _open_call(rank: Rank) -> _Call | None:
     """Return the collective that the rank waits in, or waited in until it gave up."""
-    for note in reversed(rank.unfinished):
-        if "seq" in note.fields:
-            return _call_of(note, note.name)
-    if rank.last("exception") and len(rank.collectives.seq):
-        for note in rank.noted("entered"):
-            if note.fields.get("seq") == rank.collectives.seq[-1]:
-                return _call_of(note, str(note.fields.get("name")))
-    return None
+    numbered = (note for note in reversed(rank.unfinished) if "seq" in note.fields)
+    note = next(numbered, rank.interrupted)
+    return _call_of(note) if note else None
 
 
 def _entered(rank: Rank) -> dict[str, int]:
+    """Return by group the number of the last collective that the rank entered."""
     notes = [*rank.noted("entered"), *(note for note in rank.unfinished if "seq" in note.fields)]
-    calls = sorted((_call_of(note, note.name) for note in notes), key=lambda call: call.seq)
+    calls = sorted(map(_call_of, notes), key=lambda call: call.seq)
     return {call.group: call.seq for call in calls}
-
-
-def _finished(rank: Rank) -> bool:
-    note = rank.last("exit")
-    return note is not None and note.fields.get("status") == 0 and not rank.last("stopping")
 
 
 def _progress(rank: Rank) -> tuple[int, float]:
     """Return the steps that the rank has finished, and the time of its last progress."""
     beat = rank.last("heartbeat")
     last = beat.time - beat.fields.get("idle_ns", 0) / 1e6 if beat else -np.inf
-    return int(rank.steps.number.max(initial=-1)) + 1, last
+    return rank.steps_done, last
 
 
 def _least(keys: Mapping[int, tuple[float, ...]]) -> list[int]:

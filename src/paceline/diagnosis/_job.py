@@ -137,6 +137,8 @@ class Rank:
     """By time."""
     unfinished: list[Note] = field(default_factory=list)
     """Outermost first."""
+    interrupted: Note | None = None
+    """The collective in which it waited until the exception that ended it."""
     interludes: list[int] = field(default_factory=list)
     """The steps in which it evaluated or compiled, which is no part of a step's usual work."""
 
@@ -145,6 +147,21 @@ class Rank:
 
     def last(self, name: str) -> Note | None:
         return next(reversed(self.noted(name)), None)
+
+    @property
+    def steps_done(self) -> int:
+        return int(self.steps.number.max(initial=-1)) + 1
+
+    @property
+    def exit_status(self) -> int | None:
+        """Minus the signal, if one killed it."""
+        note = self.last("exit")
+        return note.fields.get("status") if note else None
+
+    @property
+    def finished(self) -> bool:
+        """Whether it ran to its end, without being told to stop."""
+        return self.exit_status == 0 and not self.last("stopping")
 
 
 @dataclass(frozen=True)

@@ -47,11 +47,7 @@ class JournalReader:
         open_rows = rows[self._unfinished[rows] & ~self._events.is_step[rows]]
         spans = self._spans(rows)
         steps = self._host_steps(rows)
-        began, ended = self._table.times(rows[self._interlude[rows]])
-        interludes = np.searchsorted(began, steps.end) > np.searchsorted(
-            np.sort(ended), steps.start
-        )
-        interlude_steps = steps.number[interludes].tolist()
+        interludes = self._interludes(rows, steps)
         for line in recording.lines:
             if line.name == "device" and line.id < 0:
                 on_host = steps.spent[:, INPUT]
@@ -71,7 +67,8 @@ class JournalReader:
             spans.numbered(),
             notes=sorted(notes, key=lambda note: note.time),
             unfinished=[self._open_span(row) for row in open_rows],
-            interludes=interlude_steps,
+            interrupted=self._interrupted(rows, notes),
+            interludes=interludes,
         )
 
     def completed(self, job: Job) -> Job:
@@ -122,6 +119,22 @@ class JournalReader:
     def _device_steps(self, rows: Ints, spans: Spans) -> Steps:
         rows = self._finished_steps(rows)
         return spans.steps(self._table.step_number[rows], *self._table.times(rows))
+
+    def _interludes(self, rows: Ints, steps: Steps) -> list[int]:
+        began, ended = self._table.times(rows[self._interlude[rows]])
+        touched = np.searchsorted(began, steps.end) > np.searchsorted(np.sort(ended), steps.start)
+        return list(map(int, steps.number[touched]))
+
+    def _interrupted(self, rows: Ints, notes: list[Note]) -> Note | None:
+        """An exception closes all spans. It came from the last collective if most of the time
+        since that began was spent in it."""
+        raised = [note.time for note in notes if note.name == "exception"]
+        if not raised or not len(rows := rows[self._seq[rows] != NONE]):
+            return None
+        start, end = self._table.times(rows)
+        last = end.argmax()
+        waited, since = end[last] - start[last], max(raised) - end[last]
+        return self._note(rows[last]) if waited > since else None
 
     def _note(self, row: int) -> Note:
         name = self._events.names[self._events.name[row]]
