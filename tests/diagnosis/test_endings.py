@@ -266,6 +266,13 @@ def test_a_watchdog_that_aborts_a_victim_ends_a_hang(verdict_of, job, aborted, s
     assert culprit(verdict_of(job), status).ranks == ranks
 
 
+@pytest.mark.parametrize("text", ["torch.save is not recorded", "."])
+def test_a_notice_that_starts_with_no_word_keeps_its_case(verdict_of, job, text):
+    for rank in range(4):
+        job.note(rank, "notice", text=text)
+    assert verdict_of(job).warnings == [text.rstrip(".") + "."]
+
+
 def test_a_count_that_is_no_number_is_ignored(verdict_of, job):
     job.note(0, "heartbeat", dropped="many", idle_ns="long")
     assert verdict_of(job).warnings == []

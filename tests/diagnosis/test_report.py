@@ -46,6 +46,11 @@ def test_unreadable_input_is_refused_by_name(tmp_path):
     assert "Traceback" not in done.stderr
 
 
+def test_two_runs_are_refused(tmp_path):
+    runs = data_parallel().write(tmp_path / "a"), slow_job().write(tmp_path / "b")
+    assert "give one run" in cli("report", *runs, status=2, cwd=tmp_path).stderr
+
+
 def test_the_verdict_keeps_the_fields_of_version_1(verdict_of):
     first = json.loads((ROOT / "tests/fixtures/verdict/v1.json").read_text())
     VERDICT.check_json(first["version"], "v1.json")

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from paceline import diagnosis, errors, profile
+from support.simulation import data_parallel
 
 
 def verdict_on(corpus, name):
@@ -27,6 +28,49 @@ def test_traces_that_repeat_a_rank_are_refused(corpus, other):
     both = [corpus / "profiles" / "kineto" / name for name in ("gloo_healthy", other)]
     with pytest.raises(errors.PacelineError, match="give one job's traces, each once"):
         diagnosis.diagnose(profile.load(both))
+
+
+def altered(trace, *without, **header):
+    kept = {key: value for key, value in trace.items() if key not in without}
+    return json.dumps(kept | header).encode()
+
+
+@pytest.mark.parametrize(
+    ("without", "hosts"), [([], "aaa"), (["distributedInfo"], "aaa"), (["distributedInfo"], "abc")]
+)
+def test_traces_of_different_jobs_blame_nobody(corpus, without, hosts):
+    files = files_of(corpus, "gloo_slow_loader_rank1")
+    files[1] = files_of(corpus, "gloo_healthy")[1]
+    traces = [altered(read(f), *without, host_name=h) for f, h in zip(files, hosts, strict=True)]
+    verdict = diagnosis.diagnose(profile.load(traces))
+    assert (verdict.status, verdict.findings) == ("unknown", [])
+    assert verdict.reason.startswith("The traces seem to be of different jobs")
+
+
+def test_traces_without_a_common_clock_are_no_job(corpus):
+    assert "no times that compare" in verdict_on(corpus, "xplane").reason
+
+
+def test_traces_of_one_job_need_no_ranks(corpus):
+    files = files_of(corpus, "gloo_slow_loader_rank1")
+    verdict = diagnosis.diagnose(profile.load([altered(read(f), "distributedInfo") for f in files]))
+    assert [finding.ranks for finding in verdict.findings] == [[1]]
+    assert "follow the names or the order of the files" in verdict.warnings[0]
+
+
+def test_traces_beside_journals_are_said_to_be_left_out(corpus, tmp_path):
+    sources = [data_parallel().write(tmp_path), *files_of(corpus, "gloo_slow_loader_rank1")]
+    assert "left out" in diagnosis.diagnose(profile.load(sources)).warnings[-1]
+    sources[1:] = [corpus / "profiles" / "xplane" / "tpu_inference.xplane.pb"]
+    assert "different jobs" in diagnosis.diagnose(profile.load(sources)).reason
+
+
+@pytest.mark.parametrize(("hosts", "expected"), [("aaa", 0), ("aab", None)])
+def test_only_clocks_that_were_compared_have_an_uncertainty(hosts, expected):
+    unaligned = "ncclKernel_SendRecv"  # Its ends say nothing about the clocks.
+    traces = [json.loads(gpu_trace(rank, unaligned, [1] * 3, [40] * 3)) for rank in range(3)]
+    named = [altered(trace, host_name=host) for trace, host in zip(traces, hosts, strict=True)]
+    assert diagnosis.diagnose(profile.load(named)).clock_uncertainty_ms == expected
 
 
 def test_a_slow_loader_is_found(corpus):

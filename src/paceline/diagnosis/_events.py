@@ -12,6 +12,8 @@ from paceline.profile._events import Events
 
 MS_PER_PS = 1e-9
 MS_PER_NS = 1e-6
+NOTES = "paceline"
+"""The plane that only a journal has."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,10 @@ class Recording:
     stats: dict[str, Any] = field(default_factory=dict)
     host: str | None = None
     lines: list[Line] = field(default_factory=list)
+
+    def integer(self, stat: str) -> int | None:
+        value = self.stats.get(stat)
+        return value if isinstance(value, int) else None
 
 
 class Table:

@@ -180,6 +180,8 @@ class Job:
     replayable: bool = True
     """Whether a collective's span is the time for which it blocked its rank."""
     caveats: list[str] = field(default_factory=list)
+    mixed_up: str | None = None
+    """Why the ranks' traces cannot be taken for those of one job."""
 
     @cached_property
     def absent(self) -> list[int]:

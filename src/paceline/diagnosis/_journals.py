@@ -7,22 +7,23 @@ from dataclasses import replace
 
 import numpy as np
 
-from paceline.diagnosis._events import MS_PER_NS, Recording, Table
+from paceline.diagnosis._belonging import refuse_repeated_journals, with_stray_traces
+from paceline.diagnosis._events import MS_PER_NS, NOTES, Recording, Table
 from paceline.diagnosis._hidden_waits import WAIT_FOR, with_hidden_waits
 from paceline.diagnosis._job import NONE, Ints, Job, Note, Rank, Spans, Steps
 from paceline.diagnosis._words import counted, name_ranks
 from paceline.profile._phases import COLLECTIVE, COMPUTE, INPUT, PHASES
 
-_NOTES = "paceline"
 _INTEGER_FIELDS = ("dropped", "idle_ns", "seq", "signal", "status")
 
 
 def is_journal(recording: Recording) -> bool:
-    return any(line.plane == _NOTES for line in recording.lines)
+    return any(line.plane == NOTES for line in recording.lines)
 
 
 class JournalReader:
     def __init__(self, table: Table) -> None:
+        refuse_repeated_journals(table)
         events = table.events
         self._table = table
         self._events = events
@@ -57,7 +58,7 @@ class JournalReader:
         notes = [
             self._note(row)
             for line in recording.lines
-            if line.plane == _NOTES
+            if line.plane == NOTES
             for row in line.rows[self._noted[line.rows]]
         ]
         return Rank(
@@ -80,7 +81,7 @@ class JournalReader:
             for rank in job.ranks
             for note in rank.noted("group")
         }
-        job = with_hidden_waits(job)
+        job = with_hidden_waits(with_stray_traces(job, self._table))
         return replace(
             job,
             ranks=[_with_input_laid_bare(r, self._host_input.get(r.number)) for r in job.ranks],

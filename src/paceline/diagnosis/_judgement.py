@@ -38,7 +38,6 @@ def judge(job: Job) -> Judgement:
             warnings.insert(0, f"nothing was recorded of {name_ranks(job.absent)}")
         status, reason = ending.status, ending.reason
         findings = [ending.finding, *findings] if ending.finding else findings
-    uncertainties = [r.clock_uncertainty for r in job.ranks if r.clock_uncertainty is not None]
     verdict = Verdict(
         status=status,
         reason=reason,
@@ -47,10 +46,16 @@ def judge(job: Job) -> Judgement:
         step_ms=round(ledger.typical_step, 3) if len(ledger.numbers) else None,
         findings=findings,
         warnings=[sentence(text.rstrip(".")) for text in warnings if text],
-        clock_uncertainty_ms=round(max(uncertainties), 3) if uncertainties else None,
+        clock_uncertainty_ms=_clock_uncertainty(job),
         attempt=job.attempt,
     )
     return Judgement(verdict, job, ledger, calls)
+
+
+def _clock_uncertainty(job: Job) -> float | None:
+    """Return the worst rank's, unless some rank's clock was never compared with the others'."""
+    known = [rank.clock_uncertainty for rank in job.ranks if rank.clock_uncertainty is not None]
+    return round(max(known), 3) if len(known) == len(job.ranks) else None
 
 
 def _status_by_speed(findings: list[Finding], obstacle: str | None) -> tuple[str, str]:

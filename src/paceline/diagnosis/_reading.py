@@ -25,11 +25,11 @@ def job_of(profile: Profile) -> Job:
         _described(reader.rank(number, recording), recording)
         for number, recording in recordings.items()
     ]
-    stated = [_integer(recording, "world_size") or 0 for recording in recordings.values()]
+    stated = [recording.integer("world_size") or 0 for recording in recordings.values()]
     world_size = max([*stated, max(recordings, default=-1) + 1])
     if world_size > _LARGEST_WORLD:
         raise CorruptDataError(f"it claims {world_size:,} ranks; the limit is {_LARGEST_WORLD:,}")
-    attempts = {_integer(recording, "attempt") for recording in recordings.values()}
+    attempts = {recording.integer("attempt") for recording in recordings.values()}
     return reader.completed(
         Job(
             world_size=world_size,
@@ -42,18 +42,13 @@ def job_of(profile: Profile) -> Job:
 
 
 def _described(rank: Rank, recording: Recording) -> Rank:
-    uncertainty = _integer(recording, "clock_uncertainty_ns")
+    uncertainty = recording.integer("clock_uncertainty_ns")
     return replace(
         rank,
         host=str(recording.stats.get("hostname") or recording.host or "") or None,
         inventory=_inventory(recording),
         clock_uncertainty=None if uncertainty is None else uncertainty * MS_PER_NS,
     )
-
-
-def _integer(recording: Recording, stat: str) -> int | None:
-    value = recording.stats.get(stat)
-    return value if isinstance(value, int) else None
 
 
 def _inventory(recording: Recording) -> Inventory | None:

@@ -21,6 +21,8 @@ _FEWEST_STEPS = 5
 def obstacle(job: Job, ledger: Ledger, calls: Calls | None) -> str | None:
     """Return why the job's speed cannot be judged, if it cannot."""
     steps = len(ledger.numbers)
+    if job.mixed_up:
+        return f"the traces seem to be of different jobs: {job.mixed_up}; give one job's traces"
     if job.absent:
         return f"nothing was recorded of {name_ranks(job.absent)}, and any rank may be the slow one"
     if not ledger.finished:

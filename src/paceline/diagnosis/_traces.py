@@ -4,14 +4,13 @@ Their collectives run on other threads or on a device, beside other work. Only t
 during which nothing else gets done counts as `collective`, and on a device the same goes for input.
 """
 
-from collections import Counter
 from dataclasses import replace
 
 import numpy as np
 
+from paceline.diagnosis._belonging import refuse_repeated_steps, with_doubts
 from paceline.diagnosis._events import Recording, Table
 from paceline.diagnosis._job import NONE, Bools, Floats, Ints, Job, Rank, Spans, Steps
-from paceline.errors import PacelineError
 from paceline.profile._events import Events
 from paceline.profile._phases import COLLECTIVE, COMPUTE, INPUT
 
@@ -28,7 +27,7 @@ _MOST_PER_STEP = 1 << 20
 
 class TraceReader:
     def __init__(self, table: Table) -> None:
-        _refuse_repeated_steps(table)
+        refuse_repeated_steps(table)
         events = table.events
         self._table = table
         self._events = events
@@ -82,7 +81,8 @@ class TraceReader:
         caveats = job.caveats
         if self._stand_in is not None:
             caveats = [*caveats, f"no steps are marked, so each {self._stand_in} ends one"]
-        return replace(job, on_device=self._on_device, replayable=False, caveats=caveats)
+        job = replace(job, on_device=self._on_device, replayable=False, caveats=caveats)
+        return with_doubts(job, self._table)
 
     def _spans(self, rows: Ints) -> Spans:
         return self._table.spans(rows, self._phase[rows]).in_order()
@@ -162,17 +162,3 @@ def _numbered(collectives: Spans, steps: Steps) -> Spans:
         rows = np.flatnonzero(collectives.group == group)
         seq[rows] += np.arange(len(rows)) - np.searchsorted(step[rows], step[rows])
     return replace(collectives, seq=seq)
-
-
-def _refuse_repeated_steps(table: Table) -> None:
-    """Traces of two jobs have the same ranks, and the verdict would be that of only one."""
-    events = table.events
-    plane_of = np.array([line.plane for line in events.lines], int)
-    numbered = np.flatnonzero(table.step_number != NONE)
-    pairs = np.unique([plane_of[events.line[numbered]], table.step_number[numbered]], axis=1)
-    seen = Counter((events.planes[p].rank, events.planes[p].name, step) for p, step in pairs.T)
-    for (rank, _, step), count in seen.items():
-        if count > 1:
-            raise PacelineError(
-                f"{count} traces hold step {step} of rank {rank}: give one job's traces, each once"
-            )

@@ -25,4 +25,6 @@ def duration(ms: float) -> str:
 
 
 def sentence(text: str) -> str:
-    return f"{text[0].upper()}{text[1:]}."
+    """Add a capital and a full stop. A path or a dotted name at the start keeps its case."""
+    is_word = text.partition(" ")[0].isalpha()
+    return f"{text[0].upper()}{text[1:]}." if is_word else f"{text}."
