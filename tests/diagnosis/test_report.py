@@ -46,6 +46,23 @@ def test_unreadable_input_is_refused_by_name(tmp_path):
     assert "Traceback" not in done.stderr
 
 
+@pytest.mark.parametrize("parent", ["jobs", "."])
+def test_a_parent_folder_points_to_the_runs_below_it(tmp_path, parent):
+    for name in ("a", "b é"):
+        data_parallel(steps=2).write(tmp_path / "jobs" / name)
+    (tmp_path / "jobs" / "empty").mkdir()
+    said = cli("report", parent, status=2, cwd=tmp_path).stderr.replace("./", "")
+    assert "holds no profile, but these do: jobs/a, jobs/b é. " in said
+
+
+def test_the_verdict_is_printed_when_the_report_cannot_be_written(tmp_path):
+    (tmp_path / "paceline-report").touch()
+    done = cli("report", slow_job().write(tmp_path), status=2, cwd=tmp_path)
+    assert done.stdout.startswith("SLOW  Rank 2")
+    assert "report.html" not in done.stdout
+    assert "paceline-report: cannot write the report" in done.stderr
+
+
 def test_two_runs_are_refused(tmp_path):
     runs = data_parallel().write(tmp_path / "a"), slow_job().write(tmp_path / "b")
     assert "give one run" in cli("report", *runs, status=2, cwd=tmp_path).stderr

@@ -17,17 +17,18 @@ REPORT = "report.html"
 
 
 def conclude(loaded: profile.Profile, *folders: Path, run: Path | None = None) -> Verdict:
-    """Diagnose a profile, and write its verdict and report into each of `folders`.
+    """Diagnose a profile, and write its verdict and report into each of `folders`."""
+    judgement = judge_run(loaded, run)
+    if folders:
+        write(judgement, *folders)
+    return judgement.verdict
 
-    If the profile is the last attempt of the run in the directory `run`, the verdict covers the
-    earlier ones too.
-    """
+
+def judge_run(loaded: profile.Profile, run: Path | None) -> Judgement:
+    """If the profile is the last attempt in the directory `run`, judge the earlier ones too."""
     judgement = judge(job_of(loaded))
     earlier = [_verdict_of(number, path) for number, path in _attempts(run)[:-1]] if run else []
-    verdict = replace(judgement.verdict, earlier_attempts=earlier)
-    if folders:
-        _write(replace(judgement, verdict=verdict), folders)
-    return verdict
+    return replace(judgement, verdict=replace(judgement.verdict, earlier_attempts=earlier))
 
 
 def _attempts(run: Path) -> list[tuple[int, Path]]:
@@ -43,7 +44,7 @@ def _verdict_of(attempt: int, journals: Path) -> Verdict:
         return Verdict(status="unknown", reason=reason, world_size=0, steps=0, attempt=attempt)
 
 
-def _write(judgement: Judgement, folders: tuple[Path, ...]) -> None:
+def write(judgement: Judgement, *folders: Path) -> None:
     for folder in folders:
         folder.mkdir(parents=True, exist_ok=True)
         _replace(folder / "verdict.json", json.dumps(judgement.verdict.to_dict(), indent=2) + "\n")
