@@ -115,6 +115,7 @@ def test_each_step_has_its_phases_and_their_lines(job):
         ("collectives", {"all_reduce": 2, "broadcast": 2, "reduce": 2, "all_gather": 6}),
         ("collectives", {"reduce_scatter": 2, "all_to_all": 2, "gather": 2, "scatter": 2}),
         ("collectives", {"barrier": 3, "torch.save": 0}),
+        ("batched_messages", {"coalesced": 1}),
     ],
 )
 def test_what_is_recorded(job, name, counts):

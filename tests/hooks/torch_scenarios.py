@@ -295,6 +295,21 @@ def point_to_point(folder):
     return y.item()
 
 
+# gloo cannot coalesce. Like NCCL, this stand-in ends a batch with one `Work` for all of it.
+dist.ProcessGroup._start_coalescing = lambda group, device: None
+dist.ProcessGroup._end_coalescing = lambda group, device: group._get_backend(device).barrier()
+
+
+def batched_messages(folder):
+    """This is how `batch_isend_irecv` runs on NCCL."""
+    group, x, y = dist.group.WORLD, torch.tensor([RANK + 1.0]), torch.zeros(1)
+    with dist._coalescing_manager(group, x.device, async_ops=True) as batch:
+        works = dist.isend(x, (RANK + 1) % 3), group.recv([y], srcRank=(RANK - 1) % 3, tag=0)
+    for work in (batch, *works):
+        work.wait()
+    return y.item()
+
+
 def _compiled(run):
     torch.compiler.reset()
     counters.clear()

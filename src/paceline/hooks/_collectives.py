@@ -77,6 +77,7 @@ class Collectives:
             ("ProcessGroup.send", self._send, "send"),
             ("ProcessGroup.recv", self._recv, "recv"),
             ("ProcessGroup.recv_anysource", self._recv_from_any, "recv"),
+            ("ProcessGroup._end_coalescing", self._end_batch, "a batch of sends and receives"),
             ("Work.wait", self._wait, "the wait for a collective"),
         ):
             patches.watch(dist, path, watcher, what=what)
@@ -138,22 +139,25 @@ class Collectives:
         if (work := (yield)) is not None:
             self._started[work] = started
 
-    def _send(self, group: Any, tensors: object, peer: int, *args: object) -> Watch:
-        if self._is_observed():
-            yield from self._start_async(
-                "send/recv", self.groups.between(group, group.rank(), peer)
-            )
+    def _send(self, group: Any, tensors: object, dstRank: int, tag: object) -> Watch:
+        yield from self._start_message(group, group.rank(), dstRank)
 
-    def _recv(self, group: Any, tensors: object, peer: int, *args: object) -> Watch:
-        if self._is_observed():
-            yield from self._start_async(
-                "send/recv", self.groups.between(group, peer, group.rank())
-            )
+    def _recv(self, group: Any, tensors: object, srcRank: int, tag: object) -> Watch:
+        yield from self._start_message(group, srcRank, group.rank())
 
-    def _recv_from_any(self, group: object, *args: object) -> Watch:
+    def _start_message(self, group: object, sender: int, receiver: int) -> Watch:
+        if self._is_observed():
+            yield from self._start_async("send/recv", self.groups.between(group, sender, receiver))
+
+    def _recv_from_any(self, group: object, *args: object, **kwargs: object) -> Watch:
         if self._is_observed():
             work = yield
             self._started[work] = _Started(span_here("recv", "collective"), any_source_of=group)
+
+    def _end_batch(self, *args: object, **kwargs: object) -> Watch:
+        """NCCL gives one `Work` for all of `batch_isend_irecv`, whose messages are counted."""
+        if self._is_observed() and (work := (yield)) is not None:
+            self._started[work] = _Started(span_here("coalesced", "collective"))
 
     def _wait(self, work: Any, *args: object, **kwargs: object) -> Watch:
         started = self._started.pop(work, None)
