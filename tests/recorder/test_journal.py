@@ -99,11 +99,11 @@ def test_endless_names_share_one(tmp_path):
     code = """
 with recording(folder):
     for i in range(5000):
-        with paceline.span(f"batch {i}"): pass
+        with paceline.span(f"batch {i}", stats={"size": 8}): pass
 last = events(folder, "spans")[-1]
-print(last.name, last.stats["name"])
+print(last.name, last.stats["name"], last.stats["size"])
 """
-    assert python(IN_CHILD + code, tmp_path) == "(other) batch 4999\n"
+    assert python(IN_CHILD + code, tmp_path) == "(other) batch 4999 8\n"
 
 
 def test_a_fault_of_ours_is_one_notice(tmp_path, capfd):

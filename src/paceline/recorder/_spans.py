@@ -15,9 +15,10 @@ Phase = Literal["input", "compute", "collective", "checkpoint", "gc"]
 
 PHASES: tuple[Phase | None, ...] = (None, "input", "compute", "collective", "checkpoint", "gc")
 
-# Names last for the life of the process. Past this many per phase, a span is called "(other)" and
+# Names last for the life of the process. Past this many per phase, a span is called `_OTHER` and
 # its name becomes a stat, so that names such as f"batch {i}" cannot grow without bound.
 _MAX_NAMES = 4096
+_OTHER = "(other)"
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _LIBRARIES = (_PACKAGE, os.path.dirname(os.__file__) + os.sep, "<frozen ")
@@ -124,6 +125,8 @@ def span(
     try:
         known = _known[phase][name]
     except KeyError:
+        if len(_known.get(phase, ())) >= _MAX_NAMES and name != _OTHER:
+            return span(_OTHER, phase=phase, stats={"name": name, **(stats or {})})
         known = _first_use(name, phase)
     if stats is None:
         return known
@@ -133,10 +136,7 @@ def span(
 def _first_use(name: str, phase: Phase | None) -> Span:
     if phase not in _known:
         raise ValueError(f"phase must be one of {', '.join(map(repr, PHASES))}, not {phase!r}")
-    known = _known[phase]
-    if len(known) >= _MAX_NAMES and name != "(other)":
-        return Span(span("(other)", phase=phase), {"name": name})
-    return known.setdefault(name, new_span(name, phase, source=user_source()))
+    return _known[phase].setdefault(name, new_span(name, phase, source=user_source()))
 
 
 def new_span(name: str, phase: Phase | None, *, source: str = "", grace: bool = False) -> Span:
