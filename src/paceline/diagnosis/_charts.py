@@ -6,7 +6,7 @@ import numpy as np
 
 from paceline.diagnosis._job import NONE, Floats, Ints, Job
 from paceline.diagnosis._ledger import Ledger
-from paceline.profile._phases import COLLECTIVE, COMPUTE, PHASES
+from paceline.profile._phases import COMPUTE, PHASES
 
 _MOST_RANKS = 20  # With a row of their own in the bars and the timeline.
 _MOST_CULPRITS = 10
@@ -19,7 +19,7 @@ _LONGEST_NAME = 120
 def chart_data(job: Job, ledger: Ledger, culprits: list[int]) -> dict[str, Any]:
     """Return what page/report.js draws. `culprits` are the ranks that must be in view."""
     numbers = np.array([rank.number for rank in job.ranks])
-    own = ledger.spent.sum(axis=0) - ledger.spent[COLLECTIVE]
+    own = ledger.own_time
     rows = _rows_in_view(np.flatnonzero(np.isin(numbers, culprits)), own.mean(axis=1))
     worst = int(ledger.step_times.argmax())
     return {

@@ -21,9 +21,11 @@ _SIGMAS = 5  # How far outside the noise a fault must lie.
 _NEVER_NOISE = 0.4  # Of a step, once waiting for a core is ruled out.
 _MINOR = 0.3  # Of the worst rank's loss. A rank that loses less is not named with it.
 _ALIKE = 0.7  # Of a proven fault's usual loss. It also struck where noise leaves that unproved.
+_MOST_TURNS = 0.7  # Of the slow steps. If one rank has more of them, the fault does not rotate.
 _RECURRENCES = 3  # Fewer slow steps are an accident ...
 _LONG_ACCIDENT_MS = 500  # ... unless one of them loses this much.
 _STRETCH = 5  # Steps in a row. A busy machine delays some transfers, and a slow link all of them.
+_QUARTILE_SIGMAS = 0.675  # From the median to a quartile of a normal distribution.
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,8 @@ class Fault:
 
 
 class Search:
+    """Finds a job's faults. Its searches take `times`: one phase's, by [rank, step]."""
+
     def __init__(self, ledger: Ledger, floors: Floors) -> None:
         self._ledger = ledger
         self._floors = floors
@@ -75,6 +79,7 @@ class Search:
         """Yield the faults of every phase but `collective`."""
         for phase in (INPUT, COMPUTE, CHECKPOINT, GC):
             times = self._ledger.spent[phase]
+            # A search leaves out ranks that lose far less than the worst, so it runs again.
             for search in (self._steady, self._steady, self._spikes, self._spikes, self._shared):
                 if times.any() and (fault := search(phase, times)):
                     times = times - fault.excess
@@ -100,10 +105,12 @@ class Search:
         return self._bottleneck(COLLECTIVE, np.maximum(transfer - min(usual, limit), 0), slow)
 
     def _steady(self, phase: int, times: Floats) -> Fault | None:
+        """Find ranks that trail their peers in most steps, by more than chance would."""
         behind = times - _lower_quartile(times)
         gap = np.median(behind, axis=1)
         usual = _lower_quartile(gap)
         noise = np.maximum(_spread(behind), _spread(_lower_quartile(times)))
+        # In a step counted here, the rank shows at least a third of its own gap.
         always = np.mean(behind > usual + (gap[:, None] - usual) / 3, axis=1) >= _STEADY_SHARE
         gap = gap - usual
         least = max(self._floors.gap, _LEAST_GAP * self._ledger.typical_step)
@@ -123,12 +130,21 @@ class Search:
         unlucky: Bools = (typical - _lower_quartile(typical) > gap / 2) & (least > typical / 20)
         return unlucky
 
+    def _spike_limit(self, phase: int, times: Floats, base: Floats) -> float:
+        """Return how far a healthy rank may trail `base` in one step."""
+        between_steps = float(_spread(base))
+        between_ranks = 0.0
+        if len(times) > 4:
+            between_ranks = float(np.median(np.median(times, axis=0) - base)) / _QUARTILE_SIGMAS
+        noise = min(_SIGMAS * max(between_steps, between_ranks), self._most_noise)
+        return max(self._floors.spike, noise) + self._workers_cpu_wait(phase)
+
     def _spikes(self, phase: int, times: Floats) -> Fault | None:
+        """Find ranks that are far slower than their peers in some steps, or take turns at it."""
         base = _lower_quartile(times)
-        across = np.median(np.median(times, axis=0) - base) / 0.675 if len(times) > 4 else 0
-        noise = min(_SIGMAS * max(float(_spread(base)), float(across)), self._most_noise)
-        limit = max(self._floors.spike, noise) + self._workers_cpu_wait(phase)
+        limit = self._spike_limit(phase, times, base)
         own = times - base - self._cpu_wait
+        # Outside compute, it must also have taken twice as long as its peers.
         struck = own > limit + (0 if phase == COMPUTE else base)
         lost = np.sum(own * struck, axis=1)
         if not lost.any():
@@ -136,7 +152,7 @@ class Search:
         main = lost >= _MINOR * lost.max()
         slow_steps = struck[main].any(axis=0).sum()
         many = main.sum() > min(2, len(times) / 2)
-        rotating = many and struck[main].sum(axis=1).max() < 0.7 * slow_steps
+        rotating = many and struck[main].sum(axis=1).max() < _MOST_TURNS * slow_steps
         struck &= (lost >= lost.max() / 10 if rotating else main)[:, None]
         losses = np.max(own * struck, axis=0)
         if not _recurs(losses, phase):
@@ -145,6 +161,7 @@ class Search:
             pauses = np.maximum(np.max(own * ~struck, axis=0), base - np.median(base))
             if not self._beyond_pauses(losses, pauses if main.sum() == 1 else None):
                 return None
+        # The fault is proven. Add the steps, and if it rotates the ranks, where it looks alike.
         peers = np.nanmedian(np.where(times - base > limit, np.nan, times), axis=0)
         alike = times - peers > _ALIKE * np.median((times - peers)[struck])
         named = struck.any(axis=1)
@@ -157,6 +174,7 @@ class Search:
         return Fault("straggler", phase, pattern, rows, excess, struck)
 
     def _shared(self, phase: int, times: Floats) -> Fault | None:
+        """Find time that all ranks lose alike, in every step or else in some."""
         if phase == COMPUTE:  # That is what the job is for.
             return None
         base = _lower_quartile(times)
@@ -207,10 +225,11 @@ def _lower_quartile(times: Floats) -> Floats:
 def _spread(times: Floats) -> Floats:
     """Return the standard deviation over the steps, in a form that outliers do not move."""
     spread: Floats = np.median(abs(times - np.median(times, axis=-1, keepdims=True)), axis=-1)
-    return 1.48 * spread
+    return 1.48 * spread  # The ratio of the two in a normal distribution.
 
 
 def _recurs(losses: Floats, phase: int) -> bool:
+    """Whether losses by step are more than an accident."""
     if not losses.any():
         return False
     enough = 2 if phase == CHECKPOINT else _RECURRENCES
@@ -233,5 +252,6 @@ def _pattern(slow: Bools) -> str:
 
 
 def _in_stretches(slow: Bools) -> Bools:
+    """Keep only the slow steps that stand at least `_STRETCH` in a row."""
     whole = sliding_window_view(slow, _STRETCH).all(axis=1)
     return np.convolve(whole, np.ones(_STRETCH)) > 0

@@ -6,6 +6,7 @@ from functools import cached_property, reduce
 import numpy as np
 
 from paceline.diagnosis._job import Floats, Ints, Job
+from paceline.profile._phases import COLLECTIVE
 
 # Warm-up is the job's first step, and the steps straight after it while they take this many times
 # the median. It is kept short so that a fault in the first part of a run stays in view.
@@ -30,6 +31,12 @@ class Ledger:
     """How many steps there were, with those left out."""
     interlude_time: float
     """The time of the steps left out for evaluation or compilation."""
+
+    @property
+    def own_time(self) -> Floats:
+        """The time outside collectives."""
+        time: Floats = self.spent.sum(axis=0) - self.spent[COLLECTIVE]
+        return time
 
     @cached_property
     def step_times(self) -> Floats:

@@ -24,12 +24,13 @@ _MOST_OVERSHOOT = 1.1
 
 
 class Replay:
+    """Replays the latest steps collective by collective if it can, and the rest by their totals."""
+
     def __init__(self, job: Job, ledger: Ledger, calls: Calls | None) -> None:
-        self._ledger = ledger
         calls = calls if calls and _covers_the_phase(calls, ledger) else None
         self._detail = _trusted_detail(job, ledger, calls) if calls and job.replayable else None
         self._coarse = slice(self._detail.calls.first_step if self._detail else None)
-        self._work = ledger.spent.sum(axis=0) - ledger.spent[COLLECTIVE]
+        self._work = ledger.own_time
         self.transfer = _transfer_by_step(ledger, calls)
         """By step: the time in collectives that was not spent waiting for another rank."""
         self._unfixed = self._time([])
@@ -66,7 +67,9 @@ class _Pieces:
     def share_out(self, fault: Fault) -> Floats:
         """Return each piece's part of a fault's excess."""
         weight = self.spent[:, fault.phase].astype(float)
-        if fault.kind == "straggler":  # It lost the time where it took longer than its peers.
+        if fault.kind == "straggler":
+            # It lost the time where it took longer than its peers. The trace of weight that is
+            # left shares out a step in which no piece did.
             least = np.full(self.slot.max() + 1, np.inf)
             np.minimum.at(least, self.slot, weight)
             weight -= 0.999 * least[self.slot]
@@ -75,34 +78,43 @@ class _Pieces:
         return part
 
 
+@dataclass(frozen=True)
+class _Round:
+    """Collectives that depend only on those of earlier rounds."""
+
+    rows: Ints
+    """Their calls, by collective."""
+    firsts: Ints
+    """Where in `rows` each collective begins."""
+    sizes: Ints
+
+
 class _Detail:
     """The replay of the steps whose collectives are known."""
 
-    def __init__(self, job: Job, ledger: Ledger, calls: Calls, rounds: list[Ints]) -> None:
+    def __init__(self, job: Job, ledger: Ledger, calls: Calls, rounds: list[_Round]) -> None:
         self.calls = calls
         self._ranks = len(job.ranks)
         self._pieces = _pieces_of(job, ledger, calls)
-        self._rounds = [
-            (rows, *np.unique(calls.collective[rows], return_index=True, return_counts=True)[1:])
-            for rows in rounds
-        ]
+        self._rounds = rounds
         self._work = self._gather(np.delete(self._pieces.spent, COLLECTIVE, axis=1).sum(axis=1))
 
     def time(self, fixed: Sequence[Fault], transfer_scale: Floats) -> float:
+        """Return how long the steps take, with each one's transfers scaled by its factor."""
         calls = self.calls
         cuts = sum(self._gather(self._pieces.share_out(fault)) for fault in fixed)
         work = np.maximum(self._work - cuts, 0)
-        transfer = (calls.transfer * transfer_scale[calls.step[calls.last_arrival]])[
-            calls.collective
-        ]
+        scaled = calls.transfer * transfer_scale[calls.step[calls.last_arrival]]
+        transfer = scaled[calls.collective]
         now = np.zeros(self._ranks)
-        for rows, firsts, sizes in self._rounds:
-            ranks = calls.rank[rows]
-            all_there = np.maximum.reduceat(now[ranks] + work[rows], firsts)
-            now[ranks] = all_there.repeat(sizes) + transfer[rows]
+        for each in self._rounds:
+            ranks = calls.rank[each.rows]
+            all_there = np.maximum.reduceat(now[ranks] + work[each.rows], each.firsts)
+            now[ranks] = all_there.repeat(each.sizes) + transfer[each.rows]
         return float(np.max(now + work[len(calls.rank) :]))
 
     def _gather(self, by_piece: Floats) -> Floats:
+        """Sum up what precedes each call, and then what follows each rank's last."""
         size = len(self.calls.rank) + self._ranks
         return sums_by(self._pieces.before, by_piece, size)
 
@@ -135,14 +147,12 @@ def _trusted_detail(job: Job, ledger: Ledger, calls: Calls) -> _Detail | None:
     return detail if replayed <= _MOST_OVERSHOOT * real else None
 
 
-def _rounds_of(calls: Calls, ranks: int) -> list[Ints] | None:
-    """Return the calls in batches that depend only on earlier batches, each by collective.
-
-    Return None if ranks passed their collectives in orders that contradict each other.
-    """
+def _rounds_of(calls: Calls, ranks: int) -> list[_Round] | None:
+    """Return None if ranks passed their collectives in orders that contradict each other."""
     bounds = np.searchsorted(calls.rank, np.arange(ranks + 1))
     cursor, stop = bounds[:-1].copy(), bounds[1:]
     rounds = []
+    # Each rank stands at its next call. A collective is passed once all its members stand there.
     while len(rows := cursor[cursor < stop]):
         rows = rows[np.argsort(calls.collective[rows], kind="stable")]
         at = calls.collective[rows]
@@ -151,7 +161,8 @@ def _rounds_of(calls: Calls, ranks: int) -> list[Ints] | None:
         if not len(rows):
             return None
         cursor[calls.rank[rows]] += 1
-        rounds.append(rows)
+        _, firsts, sizes = np.unique(calls.collective[rows], return_index=True, return_counts=True)
+        rounds.append(_Round(rows, firsts, sizes))
     return rounds
 
 
@@ -161,6 +172,7 @@ def _pieces_of(job: Job, ledger: Ledger, calls: Calls) -> _Pieces:
     parts = []
     for row, (first, stop) in enumerate(pairwise(bounds)):
         step_starts = ledger.start[row, calls.first_step :]
+        # A piece starts with a step or after a call, and lasts until the next of either.
         start = np.sort(np.concatenate([step_starts, calls.end[first:stop]]))
         step = np.searchsorted(step_starts, start, side="right") - 1
         ahead = np.searchsorted(calls.end[first:stop], start, side="right")
@@ -168,12 +180,14 @@ def _pieces_of(job: Job, ledger: Ledger, calls: Calls) -> _Pieces:
         limits = [next_call, np.append(start[1:], np.inf), ledger.end[row, calls.first_step + step]]
         end = np.maximum(start, np.min(limits, axis=0))
         ordinal = np.arange(len(start)) - np.searchsorted(step, step)
+        spent = job.ranks[row].spans.segments().time_by_phase(start, end)
         parts.append(
-            (
-                row * steps + calls.first_step + step,
-                ordinal * len(step_starts) + step,
-                np.where(first + ahead < stop, first + ahead, len(calls.rank) + row),
-                job.ranks[row].spans.segments().time_by_phase(start, end).astype(np.float32),
+            _Pieces(
+                cell=row * steps + calls.first_step + step,
+                slot=ordinal * len(step_starts) + step,
+                before=np.where(first + ahead < stop, first + ahead, len(calls.rank) + row),
+                spent=spent.astype(np.float32),
             )
         )
-    return _Pieces(*(np.concatenate(column) for column in zip(*parts, strict=True)))
+    columns = zip(*(vars(part).values() for part in parts), strict=True)
+    return _Pieces(*map(np.concatenate, columns))
