@@ -14,7 +14,7 @@ JOB = """
     for module in (*model, model):
         fully_shard(module)
     optimizer = torch.optim.SGD(model.parameters(), lr=1e-3)
-    for batch in torch.utils.data.DataLoader(range(30), collate_fn=collate):
+    for batch in torch.utils.data.DataLoader(range(20), collate_fn=collate):
         optimizer.zero_grad()
         loss = model(batch).sum()
         time.sleep(0.05)

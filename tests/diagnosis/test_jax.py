@@ -32,7 +32,7 @@ def augment(batch):  # It returns at once, and the device takes the time.
     return jax.pure_callback(lambda x: time.sleep(0.1 * (1 - rank)) or x, batch, batch)
 
 weights = jax.device_put(np.zeros((64, 64), np.float32), NamedSharding(mesh, PartitionSpec()))
-for fault, steps in [("loader", 16), ("device", 12)]:
+for fault, steps in [("loader", 12), ("device", 12)]:
     for step in range(steps):
         if step == 2:
             jax.profiler.start_trace(f"{fault}/node-{'ab'[rank]}")

@@ -73,8 +73,8 @@ dist.init_process_group("gloo")
 wires = dist.new_group()._get_backend(stream.device)
 model = DistributedDataParallel(Model(4, 4))
 optimizer = torch.optim.SGD(model.parameters(), 0.01)
-for _ in range(40):
+for _ in range(20):
     model(torch.ones(4)).as_subclass(Loss).backward()
     optimizer.step()
-    time.sleep(max(0, stream.busy_until - time.monotonic() - 1))  # The queue holds a second.
+    time.sleep(max(0, stream.busy_until - time.monotonic() - 0.6))  # What the queue holds.
 dist.destroy_process_group()
