@@ -1,8 +1,8 @@
 """Writes .xplane.pb files that XProf opens."""
 
-import errno
 import os
 import re
+import warnings
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
@@ -27,18 +27,15 @@ _ANY_PART = rf"(\.part\d+)?(?i:{re.escape(SUFFIX)})"
 def write_xspace(contents: Contents, path: str) -> list[str]:
     """Write one file, or `NAME.partN.xplane.pb` files if one would be too large.
 
-    Raises:
-        FileExistsError: Files of an earlier save would stay, and pass for parts of this one.
+    Other files that would pass for its parts may be anybody's, so they stay, with a warning.
     """
-    parts = _encode_parts(contents, path)
+    paths = _write_parts(_encode_parts(contents, path))
     folder, name = os.path.split(path)
-    stale = []
     with suppress(PermissionError):  # A folder may take files that it will not list.
-        stale = _leftovers(folder or ".", re.escape(name[: -len(SUFFIX)]), list(parts))
-    if stale:
-        reason = f"an earlier save left {', '.join(stale)}, which would be read as part of this one"
-        raise FileExistsError(errno.EEXIST, f"{reason}: move that away, or take another name", path)
-    return _write_parts(parts)
+        if stale := _leftovers(folder or ".", re.escape(name[: -len(SUFFIX)]), paths):
+            reason = f"an earlier save left {', '.join(stale)}, which would be read with this one"
+            warnings.warn(f"{path}: {reason}: move that away", RuntimeWarning, stacklevel=4)
+    return paths
 
 
 def write_rank_files(contents: Contents, folder: str) -> list[str]:
