@@ -1,4 +1,5 @@
 import os
+import tempfile
 import signal
 import threading
 
@@ -41,6 +42,11 @@ def test_a_query_keeps_to_the_cpus_of_the_process(loaded):
         assert rows(loaded, "select current_setting('threads')") == [(1,)]
     finally:
         os.sched_setaffinity(0, allowed)
+
+
+def test_a_large_query_spills_to_the_temporary_folder(loaded):
+    ((folder,),) = rows(loaded, "select current_setting('temp_directory')")
+    assert os.path.dirname(folder) == tempfile.gettempdir()
 
 
 def test_a_query_that_is_not_utf8_is_refused(loaded):

@@ -1,7 +1,10 @@
 """Runs a query in DuckDB, having made only the columns that it reads."""
 
 import math
+import os
 import re
+import tempfile
+import uuid
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -34,7 +37,10 @@ def run_query(query: str, tables: Mapping[str, Table]) -> pa.Table:
 def _connect() -> duckdb.DuckDBPyConnection:
     """Return a database that downloads no extension and sees none of the caller's variables."""
     threads = math.ceil(usable_cpus())  # DuckDB's own count overlooks the affinity mask.
-    database = duckdb.connect(config={"autoinstall_known_extensions": False, "threads": threads})
+    # DuckDB makes and removes this folder if it needs one. Its own choice is the current folder.
+    spill = os.path.join(tempfile.gettempdir(), f"paceline-{uuid.uuid4().hex}")
+    settings = {"threads": threads, "temp_directory": spill}
+    database = duckdb.connect(config={"autoinstall_known_extensions": False, **settings})
     database.execute("set python_enable_replacements = false; set enable_progress_bar = false")
     return database
 
