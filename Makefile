@@ -35,7 +35,9 @@ oracles: $(VENV)/.group-oracles
 benchmarks: install oracles $(VENV)/.group-peers
 	$(BIN)/python benchmarks/all.py $(ARGS)
 
+# pip compiles nothing of an editable install. Where Python may not cache, each start would.
 install: $(VENV)/.installed
+	@$(BIN)/python -m compileall -q src
 
 clean:
 	rm -rf $(VENV) build
