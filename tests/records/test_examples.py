@@ -138,10 +138,11 @@ def test_batches_are_full_and_in_order_across_files(tmp_path, threads):
     assert pa.Table.from_batches(batches)["n"].to_pylist() == list(range(12_004))
 
 
-def test_a_batch_of_large_records_ends_early(tmp_path):
-    path = write(tmp_path / "data", [encode_example({"a": bytes(1 << 20)})] * 50)
-    batches = read_examples(path, {"a": Feature("bytes")}, 40)
-    assert [batch.num_rows for batch in batches] == [32, 18]
+@pytest.mark.parametrize("threads", [1, 2, 3])
+def test_a_batch_of_large_records_ends_early_at_the_same_row(tmp_path, threads):
+    path = write(tmp_path / "data", [encode_example({"a": bytes(700_000)})] * 60)
+    batches = read_examples(path, {"a": Feature("bytes")}, 49, threads=threads)
+    assert [batch.num_rows for batch in batches] == [48, 12]
 
 
 @pytest.mark.parametrize("features", [None, {"n": Feature("int64", (None,))}])

@@ -1,5 +1,6 @@
 """Blocks of records, cut into chunks that threads can decode."""
 
+import bisect
 from collections.abc import Callable, Generator
 from dataclasses import dataclass, field
 from typing import TypeVar
@@ -12,7 +13,7 @@ from paceline.records._scanner import Block
 from paceline.records._unread import Unread
 
 MAX_CHUNK_SIZE = 32 << 20
-"""A batch ends early rather than pass this many bytes of records by much."""
+"""A batch ends early, with the record that brings it to this many bytes."""
 
 _CHUNK_SIZE = 4 << 20  # Enough to make Python's share of the work small.
 _CHUNK_ROWS = 16384
@@ -36,6 +37,16 @@ class Chunk:
             self.blocks[-1] = both
         else:
             self.blocks.append(block)
+
+    def rows_to_reach(self, size: int) -> int:
+        """Return how many records it takes to make `size` bytes, or all that there are."""
+        rows = 0
+        for block in self.blocks:
+            if block.size >= size:
+                counts = range(block.rows)
+                return rows + bisect.bisect_left(counts, size, key=lambda n: block.split(n)[0].size)
+            rows, size = rows + block.rows, size - block.size
+        return rows
 
     def split_off(self, rows: int) -> "Chunk":
         """Remove the last `rows` records, and return them."""
@@ -135,7 +146,8 @@ def cut_chunks(
             while chunk.rows >= most_rows or chunk.size >= (
                 _CHUNK_SIZE if chunk.rows >= batch_size else MAX_CHUNK_SIZE
             ):
-                rows = min(most_rows, chunk.rows - chunk.rows % batch_size or chunk.rows)
+                rows = chunk.rows_to_reach(MAX_CHUNK_SIZE)
+                rows = min(most_rows, rows - rows % batch_size or rows)
                 rest = chunk.split_off(chunk.rows - rows)
                 yield chunk
                 chunk = rest
