@@ -1,6 +1,6 @@
 import os
-import tempfile
 import signal
+import tempfile
 import threading
 
 import pytest
