@@ -39,8 +39,9 @@ def _connect() -> duckdb.DuckDBPyConnection:
     threads = math.ceil(usable_cpus())  # DuckDB's own count overlooks the affinity mask.
     # DuckDB makes and removes this folder if it needs one. Its own choice is the current folder.
     spill = os.path.join(tempfile.gettempdir(), f"paceline-{uuid.uuid4().hex}")
-    settings = {"threads": threads, "temp_directory": spill}
-    database = duckdb.connect(config={"autoinstall_known_extensions": False, **settings})
+    database = duckdb.connect(
+        config={"autoinstall_known_extensions": False, "threads": threads, "temp_directory": spill}
+    )
     database.execute("set python_enable_replacements = false; set enable_progress_bar = false")
     return database
 
