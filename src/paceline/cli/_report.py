@@ -1,22 +1,14 @@
 """`paceline report`."""
 
-import os
-from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
-from paceline.cli._output import json_option, print_json, printable
+from paceline.cli._output import json_option, print_json
 from paceline.cli._verdict import print_verdict
 from paceline.errors import PacelineError
 
-if TYPE_CHECKING:
-    from paceline.profile import Profile
-
 _DEFAULT_FOLDER = Path("paceline-report")
-_MOST_SEARCHED = 200  # Entries at each depth below a folder that holds no profile.
-_MOST_NAMED = 5
 
 
 @click.command()
@@ -36,10 +28,11 @@ def command(sources: tuple[str, ...], output: Path | None, check: bool, as_json:
     A SOURCE is the output folder of `paceline run`, one run in it, or the traces of all ranks from
     torch.profiler or jax.profiler: files, a folder or a glob.
     """
+    from paceline import profile
     from paceline.diagnosis._output import REPORT, judge_run, write
 
     folder = output or _DEFAULT_FOLDER
-    judgement = judge_run(_load(sources), _run_in(sources))
+    judgement = judge_run(profile.load(list(sources)), _run_in(sources))
     verdict, report = judgement.verdict, None
     try:
         write(judgement, folder)
@@ -55,42 +48,6 @@ def command(sources: tuple[str, ...], output: Path | None, check: bool, as_json:
             print_verdict(verdict, report)
     if check and verdict.status != "healthy":
         raise SystemExit(1)
-
-
-def _load(sources: tuple[str, ...]) -> "Profile":
-    from paceline import profile
-
-    try:
-        return profile.load(list(sources))
-    except FileNotFoundError as error:
-        if error.filename not in sources or not (found := _holding_profiles(error.filename)):
-            raise
-        listed = ", ".join(found[:_MOST_NAMED]) + (", ..." if found[_MOST_NAMED:] else "")
-        raise PacelineError(
-            f"{error.filename}: The folder holds no profile, but these do: {printable(listed)}. "
-            "Give one, or several if they are the hosts of one job."
-        ) from None
-
-
-def _holding_profiles(parent: str) -> list[str]:
-    """Return the sources among a folder's subfolders, or failing that among theirs."""
-    from paceline.profile import _files
-    from paceline.profile._sources import find_files
-
-    folders, found = [parent], []
-    for _ in range(2):
-        below: list[str] = []
-        for folder in folders:
-            with suppress(OSError):
-                below += (os.path.join(folder, name) for name in _files.children(folder))
-        folders = list(filter(_files.is_folder, below[:_MOST_SEARCHED]))
-        for folder in folders:
-            with suppress(OSError):
-                find_files(folder)
-                found.append(folder)
-        if found:
-            break
-    return found
 
 
 def _run_in(sources: tuple[str, ...]) -> Path | None:

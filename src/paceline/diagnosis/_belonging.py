@@ -13,9 +13,8 @@ from paceline.diagnosis._events import MS_PER_NS, NOTES, Recording, Table
 from paceline.diagnosis._job import NONE, Job
 from paceline.diagnosis._words import duration, name_ranks
 from paceline.errors import PacelineError
+from paceline.profile._merge import NO_COMMON_CLOCK
 from paceline.profile._plane import HOST
-
-_NO_COMMON_CLOCK = "have no start time"  # In the warning of `profile.load`.
 
 
 def refuse_repeated_journals(table: Table) -> None:
@@ -63,7 +62,7 @@ def with_doubts(job: Job, table: Table) -> Job:
             by_host[recording.host or number][number] = recording
         gaps = (_gap(table, neighbours) for neighbours in by_host.values())
         return replace(job, mixed_up=next(filter(None, gaps), None))
-    if any(_NO_COMMON_CLOCK in caveat for caveat in job.caveats):
+    if any(NO_COMMON_CLOCK in caveat for caveat in job.caveats):
         return replace(job, mixed_up="they state no job, and no times that compare")
     if gap := _gap(table, recordings):
         return replace(job, mixed_up=gap)

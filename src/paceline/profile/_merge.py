@@ -7,6 +7,11 @@ from paceline.profile._plane import MAX_SPAN_NS, Plane
 from paceline.profile._values import Unsigned, Value
 from paceline.proto import XSpace
 
+NO_COMMON_CLOCK = (
+    "have no start time, or one far from the others', so they begin at the origin and their times "
+    "do not compare"
+)
+
 
 def merge(parts: Sequence[Contents]) -> Contents:
     """Return one profile, whose origin is the earliest of the parts'."""
@@ -23,10 +28,7 @@ def merge(parts: Sequence[Contents]) -> Contents:
         planes += [labelled(moved(plane, by_ns, start_ns)) for plane in part.planes]
     shell.hostnames[:] = list(dict.fromkeys(shell.hostnames))
     if unplaced:
-        shell.warnings.append(
-            f"{unplaced} of the {len(parts)} profiles have no start time, or one far from the "
-            "others', so they begin at the origin and their times do not compare"
-        )
+        shell.warnings.append(f"{unplaced} of the {len(parts)} profiles {NO_COMMON_CLOCK}")
     return Contents(sorted(planes, key=lambda plane: plane.rank), start_ns, shell)
 
 

@@ -4,6 +4,7 @@ import errno
 import os
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 
 from paceline.profile import _files
 from paceline.profile._journal import SEGMENT
@@ -17,6 +18,8 @@ File = str | bytes | XSpace
 _PROFILE_NAME = re.compile(
     r"(?P<stem>.*?)\.(?P<form>(?P<xspace>xplane\.(pb|riegeli))|(pt\.)?(trace\.)?json)(\.gz)?"
 )
+_MOST_SEARCHED = 200  # Entries at each depth below a folder that holds no profile.
+_MOST_NAMED = 5
 _NO_PROFILES = ("verdict.json", "manifest.json")
 _RANK_IN_NAME = re.compile(r"(?:^|[^a-z])(?:rank|worker)[-_]?(\d{1,9})(?!\d)", re.IGNORECASE)
 # As torch.profiler.tensorboard_trace_handler names the file of each cycle.
@@ -36,8 +39,33 @@ def find_files(item: Item) -> Sequence[File]:
         raise FileNotFoundError(errno.ENOENT, "No file matches", source)
     found = (_in_folder(path) if _files.is_folder(path) else [path] for path in paths)
     if not (files := [file for group in found for file in group]):
-        raise FileNotFoundError(errno.ENOENT, "The folder holds no profile", source)
+        raise FileNotFoundError(errno.ENOENT, _why_none_is_in(paths[0]), source)
     return without_copies(list(dict.fromkeys(files)))  # A glob may match a file and its folder.
+
+
+def _why_none_is_in(folder: str) -> str:
+    if not (found := _subfolders_with_profiles(folder)):
+        return "The folder holds no profile"
+    listed = ", ".join(found[:_MOST_NAMED]) + (", ..." if found[_MOST_NAMED:] else "")
+    advice = "Give one, or several if they are the hosts of one job."
+    return f"The folder holds no profile, but these do: {listed}. {advice}"
+
+
+def _subfolders_with_profiles(parent: str) -> list[str]:
+    """Look among a folder's subfolders, and failing that among theirs."""
+    folders, found = [parent], []
+    for _ in range(2):
+        below: list[str] = []
+        for folder in folders:
+            with suppress(OSError):
+                below += (os.path.join(folder, name) for name in _files.children(folder))
+        folders = list(filter(_files.is_folder, below[:_MOST_SEARCHED]))
+        for folder in folders:
+            with suppress(OSError):
+                found += [folder] if _in_folder(folder) else []
+        if found:
+            break
+    return found
 
 
 def without_copies(files: Sequence[File]) -> list[File]:
