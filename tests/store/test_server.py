@@ -1,5 +1,6 @@
 """The server on the wire, and what it gives paceline's other parts."""
 
+import gc
 import random
 import time
 from contextlib import ExitStack
@@ -12,7 +13,9 @@ from paceline import store
 from paceline.errors import StoreError, StoreTimeoutError
 from paceline.store import _control
 from paceline.store._server import Settings, running
+from paceline.store._server._connection import Connection
 from paceline.store._server._lists import Fields, ListReader
+from paceline.store._server._state import State
 from paceline.store._wire import pack
 from support import eventually
 from support.store import field, in_threads, key_list, number, port_of, raw, read
@@ -165,6 +168,25 @@ def test_a_waiter_that_leaves_is_forgotten(url):
         connection.sendall(WAIT + key_list([b"/k"]))
         eventually(lambda: _control.activity(s)["waiters"])
     eventually(lambda: not _control.activity(s)["waiters"])
+
+
+def test_lost_clients_and_dropped_key_spaces_are_freed_without_a_garbage_collection(url):
+    def alive():
+        return sum(type(thing) in (Connection, State) for thing in gc.get_objects())
+
+    s = store.connect(url)
+    gc.disable()
+    try:
+        before = alive()
+        address = _control.key_space(s, "attempt")
+        with store.connect(address) as ours, raw(address) as theirs:
+            theirs.sendall(WAIT + key_list([b"/never"]))
+            with pytest.raises(StoreTimeoutError):
+                ours.barrier("b", 0, 2, timeout=0)
+        _control.drop_key_space(s, "attempt")
+        eventually(lambda: alive() <= before, timeout=20)
+    finally:
+        gc.enable()
 
 
 def test_a_rank_that_died_in_torchs_barrier_is_not_counted(url):

@@ -189,6 +189,8 @@ class Connection(asyncio.Protocol):
             self._buffer = bytearray()
             self._crowd.remove(self)
             self.dialect.disconnected()
+            # The two refer to each other, and would keep their memory until a garbage collection.
+            del self.dialect
 
     def data_received(self, data: bytes) -> None:
         if self._buffer:
@@ -197,10 +199,10 @@ class Connection(asyncio.Protocol):
                 self._crowd.hold(self, self._buffer)
                 return
             data, self._buffer = bytes(self._buffer), bytearray()
-        position, turn = 0, _TURN
+        position, end, turn = 0, len(data), _TURN
         self._needed = 0
         try:
-            while position < len(data) and turn and not self._blocked:
+            while position < end and turn and not self._blocked:
                 position = self.dialect.handle(data, position)
                 turn -= 1
         except Incomplete as incomplete:
@@ -209,7 +211,7 @@ class Connection(asyncio.Protocol):
                 self.drop("its greeting is too long")
         except StoreError as error:
             self.drop(str(error))
-        if position < len(data) and self in self._crowd.members:
+        if position < end and self in self._crowd.members:
             self._buffer = bytearray(memoryview(data)[position:])
             if not self._needed and not self._blocked:
                 self._transport.pause_reading()

@@ -7,6 +7,7 @@ import hmac
 import json
 import math
 import os
+import struct
 from collections.abc import Callable, Sized
 from typing import TYPE_CHECKING
 
@@ -26,14 +27,20 @@ if TYPE_CHECKING:
 _Answer = Callable[[], bytes | None]
 
 _OK = frame(Status.OK)
+_ONE_FIELD = struct.Struct(FRAME.format + "Q")
 _MAX_FIELDS = 2 * _rules.MAX_KEYS + 1
 # Room for the words that a meeting's name puts before a key.
 _MAX_KEY = _rules.MAX_KEY + 16
 
 
 def _ok(*fields: bytes) -> bytes:
-    check_answer(list(fields))
+    check_answer(fields)
     return frame(Status.OK, fields)
+
+
+def _head_of(field: bytes) -> bytes:
+    """Return what goes before `field` in an answer that has no other."""
+    return _ONE_FIELD.pack(U64.size + len(field), Status.OK, len(field))
 
 
 class OwnDialect:
@@ -147,7 +154,7 @@ class OwnDialect:
             if len(value) > _rules.MAX_VALUE:
                 raise field_too_long(len(value), _rules.MAX_VALUE)
         self._space.commit(*edits, (RECEIPT, self._session, b"%d %b" % (int(number[:20]), answer)))
-        return _ok(answer)
+        return _head_of(answer) + answer
 
     def _set(self, number: bytes, *pairs: bytes) -> bytes:
         edits = [(PUT, key, value) for key, value in zip(pairs[::2], pairs[1::2], strict=True)]
@@ -179,26 +186,28 @@ class OwnDialect:
 
     def _get(self, timeout: bytes, *keys: bytes) -> bytes | None:
         wanted = list(keys)
-        return self._wait_for(timeout, wanted, lambda: self._values_of(wanted))
+        if self._state.has_all(wanted):
+            return self._values_of(wanted)
+        self._wait_for(timeout, wanted, lambda: self._values_of(wanted))
+        return None
 
     def _values_of(self, keys: list[bytes]) -> bytes | None:
         values = self._state.get_all(keys)
         if len(values) != 1:
             return _ok(*values)
-        size = len(values[0])
-        head = FRAME.pack(U64.size + size, Status.OK) + U64.pack(size)
-        self._connection.send_value(head, values[0])
+        self._connection.send_value(_head_of(values[0]), values[0])
         return None
 
     def _wait(self, timeout: bytes, *keys: bytes) -> bytes | None:
-        return self._wait_for(timeout, list(keys), lambda: _OK)
+        wanted = list(keys)
+        if self._state.has_all(wanted):
+            return _OK
+        self._wait_for(timeout, wanted, lambda: _OK)
+        return None
 
-    def _wait_for(self, timeout: bytes, keys: list[bytes], answer: _Answer) -> bytes | None:
-        if self._state.has_all(keys):
-            return answer()
+    def _wait_for(self, timeout: bytes, keys: list[bytes], answer: _Answer) -> None:
         self._start_waiting(timeout, answer, lambda: [k for k in keys if not self._state.has(k)])
         self._space.waits.for_keys(self, keys)
-        return None
 
     def _barrier(self, timeout: bytes, name: bytes, rank: bytes, size: bytes) -> bytes | None:
         return self._meet(timeout, name, int(rank), int(size), b"", lambda: _OK)

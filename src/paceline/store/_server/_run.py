@@ -1,6 +1,7 @@
 """Running a server, in this thread or on another."""
 
 import asyncio
+import gc
 import signal
 import threading
 from collections.abc import Callable, Iterator
@@ -13,10 +14,12 @@ from paceline.store._server._host import Host
 from paceline.store._server._settings import Settings
 
 _MAINTENANCE_INTERVAL = 1.0
+# At Python's usual threshold, a tenth of a large barrier's time goes on scanning live connections.
+_OBJECTS_PER_COLLECTION = 100_000
 
 
 def serve(settings: Settings, ready: Callable[[str], None]) -> None:
-    """Serve in this thread, and call `ready` with the URL once clients can connect.
+    """Serve as this process's one job, and call `ready` with the URL once clients can connect.
 
     In the main thread this returns on SIGTERM or SIGINT, unless that signal is being ignored.
     """
@@ -29,6 +32,7 @@ def serve(settings: Settings, ready: Callable[[str], None]) -> None:
                     asyncio.get_running_loop().add_signal_handler(number, stop.set)
         await _serve(settings, ready, stop)
 
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
     uvloop.run(main())
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -12,6 +13,8 @@ from paceline.store._server._waits import Waits
 
 if TYPE_CHECKING:
     from paceline.store._server._log import Log
+
+_GROWING = frozenset({PUT, APPEND, PUSH, ARRIVE})
 
 
 @dataclass
@@ -33,7 +36,10 @@ class Space:
     def commit(self, *edits: Edit) -> None:
         """Log and apply all of `edits` and wake their waiters, or raise and change nothing."""
         state, quota = self.state, self._quota
-        growth = sum(map(self._growth, edits))
+        growth = 0
+        for kind, key, value in edits:
+            if kind in _GROWING:
+                growth += self._growth(kind, key, value)
         if growth > 0 and quota.used + growth > quota.limit:
             raise StoreError(
                 f"it is full, with {quota.used:,} of {quota.limit:,} bytes in use: "
@@ -42,8 +48,8 @@ class Space:
         if self.log:
             self.log.append(edits)
         before = state.size
-        for edit in edits:
-            state.apply(*edit)
+        for kind, key, value in edits:
+            state.apply(kind, key, value)
         quota.used += state.size - before
         for kind, key, _ in edits:
             if key in self.waits.watching:
@@ -52,10 +58,7 @@ class Space:
                 else:
                     self.waits.key_appeared(key)
 
-    def _growth(self, edit: Edit) -> int:
-        kind, key, value = edit
-        if kind not in (PUT, APPEND, PUSH, ARRIVE):
-            return 0
+    def _growth(self, kind: int, key: bytes, value: bytes) -> int:
         held = self.state.values.get(key) if kind in (PUT, APPEND) else None
         if held is None:
             return OVERHEAD + len(key) + len(value)
@@ -66,7 +69,7 @@ class Space:
         return len(value)
 
 
-def check_answer(fields: list[bytes]) -> None:
+def check_answer(fields: Sequence[bytes]) -> None:
     """Refuse an answer that is too large before building it."""
     size = sum(map(len, fields)) + 8 * len(fields)
     if size > MAX_MESSAGE:

@@ -92,6 +92,8 @@ class State:
         return key in self.values or key in self.queues
 
     def has_all(self, keys: list[bytes]) -> bool:
+        if len(keys) == 1:
+            return self.has(keys[0])
         return all(map(self.has if self.queues else self.values.__contains__, keys))
 
     def get_all(self, keys: list[bytes]) -> list[bytes]:

@@ -232,9 +232,10 @@ class TorchDialect:
         world_size, position = _number(data, position)
         self._check_not_waiting()
         arrived = self._increase(key, 1)
-        self._space.waits.enter(self, CounterBarrier(key, world_size))
+        barrier = CounterBarrier(key, world_size)
+        self._space.waits.enter(self, barrier)
         if arrived >= world_size:
-            self._space.waits.open(CounterBarrier(key, world_size))
+            self._space.waits.open(barrier)
         return position
 
     def _cancel_wait(self, data: bytes, position: int) -> int:
