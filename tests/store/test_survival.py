@@ -107,6 +107,14 @@ def test_waits_resume_in_every_key_space(tmp_path, background):
         assert [space["name"] for space in _control.activity(main)["key_spaces"]] == ["job"]
 
 
+def test_a_call_that_may_not_wait_still_replaces_a_connection_that_broke_while_idle(tmp_path):
+    with on_disk(tmp_path) as url:
+        s = store.connect(url)
+        s.set("k", "v")
+    with on_disk(tmp_path):
+        assert s.get("k", timeout=0) == b"v"
+
+
 def test_a_server_that_came_back_empty_is_reported():
     settings = Settings(port=free_port())
     with running(settings) as url:

@@ -33,12 +33,19 @@ class Deadline:
         self._end = time.monotonic() + timeout if timeout < FOREVER else math.inf
 
     def remaining(self) -> float:
-        return max(self._end - time.monotonic(), 0.0)
+        left = self._end - time.monotonic()
+        return left if left > 0 else 0.0
+
+    def is_overdue(self) -> bool:
+        """Say whether the grace for an answer has passed too."""
+        return time.monotonic() >= self._end + GRACE
 
     def patience(self) -> float | None:
         """Return how long I/O may still block, or None for ever."""
         left = self._end + GRACE - time.monotonic()
-        return None if left == math.inf else max(left, _LAST_LOOK)
+        if left < _LAST_LOOK:
+            return _LAST_LOOK
+        return None if left == math.inf else left
 
     def retries(self) -> Iterator[None]:
         """Pace attempts to reach a server. Jitter keeps many ranks from arriving in waves."""

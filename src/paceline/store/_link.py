@@ -14,6 +14,7 @@ from paceline.store._remote import RemoteBackend, within
 from paceline.store._wire import MAGIC, NO, PROTOCOL_KEY, U64, YES, TorchOp, pack, tcp_url
 
 _CHUNK = 1 << 16
+_LARGEST_CHUNK = 1 << 22
 # A host that vanishes without a word is noticed after about a minute, even by an endless wait.
 _KEEPALIVE = {"TCP_KEEPIDLE": 30, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 3}
 # One silent address must not use up the time of a name's others, nor hide a change of address.
@@ -35,6 +36,8 @@ class Link:
         self.is_ours = False
         """Whether the server speaks our extension."""
         self._socket: socket.socket | None = None
+        # A timeout of the socket's own would cost each call three system calls.
+        self._readable = select.poll()
         self._unread = bytearray()
 
     @property
@@ -44,6 +47,7 @@ class Link:
     def open(self, deadline: Deadline) -> None:
         """Connect, greet as torch does, and ask for our extension."""
         self._socket = _dial(self.host, self.port, deadline)
+        self._readable = _watching(self._socket, select.POLLIN)
         self.local_address = self._socket.getsockname()[0]
         nonce = os.urandom(4)
         greeting = b"%c%b%c%b" % (TorchOp.VALIDATE, MAGIC, TorchOp.PING, nonce)
@@ -57,16 +61,17 @@ class Link:
 
     def send(self, data: bytes, deadline: Deadline) -> None:
         assert self._socket is not None
-        rest = memoryview(data)
-        while rest:
+        sent = 0
+        while sent < len(data):
             try:
-                rest = rest[self._socket.send(rest) :]
+                sent += self._socket.send(memoryview(data)[sent:] if sent else data)
             except BlockingIOError:
-                self._ready(select.POLLOUT, deadline.patience())
+                _await(_watching(self._socket, select.POLLOUT), deadline.patience())
 
     def read(self, size: int, deadline: Deadline) -> bytes:
-        while len(self._unread) < size:
-            self._receive(max(size - len(self._unread), _CHUNK), deadline.patience())
+        while (lacking := size - len(self._unread)) > 0:
+            most = _CHUNK if lacking < _CHUNK else min(lacking, _LARGEST_CHUNK)
+            self._receive(most, deadline.patience())
         data = bytes(memoryview(self._unread)[:size])
         del self._unread[:size]
         return data
@@ -93,19 +98,15 @@ class Link:
     __del__ = close
 
     def _receive(self, most: int, timeout: float | None) -> None:
-        with suppress(BlockingIOError):
-            if not (data := self._ready(select.POLLIN, timeout).recv(min(most, 1 << 22))):
-                raise ConnectionResetError("the server closed the connection")
-            self._unread += data
-
-    def _ready(self, event: int, timeout: float | None) -> socket.socket:
-        """Wait for the socket. A timeout of its own would cost each call three system calls."""
         assert self._socket is not None
-        poll = select.poll()
-        poll.register(self._socket, event)
-        if not poll.poll(timeout and timeout * 1000):
-            raise TimeoutError("timed out")
-        return self._socket
+        _await(self._readable, timeout)
+        try:
+            data = self._socket.recv(most)
+        except BlockingIOError:
+            return
+        if not data:
+            raise ConnectionResetError("the server closed the connection")
+        self._unread += data
 
 
 class LinkedBackend(RemoteBackend[Link]):
@@ -116,7 +117,7 @@ class LinkedBackend(RemoteBackend[Link]):
         self.host = link.host
         self.local_address = link.local_address
         self.greet(link, deadline)
-        self._idle.append(link)
+        self.pool().idle.append(link)
 
     @abstractmethod
     def greet(self, link: Link, deadline: Deadline) -> None:
@@ -130,8 +131,19 @@ class LinkedBackend(RemoteBackend[Link]):
 
     def close(self) -> None:
         super().close()
-        for link in self._busy.copy():
+        for link in self.pool().busy.copy():
             link.interrupt()
+
+
+def _watching(connection: socket.socket, event: int) -> "select.poll":
+    poll = select.poll()
+    poll.register(connection, event)
+    return poll
+
+
+def _await(poll: "select.poll", timeout: float | None) -> None:
+    if not poll.poll(timeout and timeout * 1000):
+        raise TimeoutError("timed out")
 
 
 def _resolve(host: str, port: int, deadline: Deadline) -> list[Any]:

@@ -62,10 +62,14 @@ class _Link:
         self._options = options
         self._connection: Any = None
 
+    @property
+    def is_open(self) -> bool:
+        return self._connection is not None
+
     def is_sound(self) -> bool:
         """Say whether it is open, and was not closed by the server while it lay idle."""
         with self._translated():
-            return self._connection is not None and not self._connection.can_read(0)
+            return self.is_open and not self._connection.can_read(0)
 
     def open(self, deadline: Deadline) -> None:
         options = dict(self._options)

@@ -2,8 +2,7 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from queue import Empty, SimpleQueue
 from typing import Generic, Protocol, TypeVar
 
@@ -16,45 +15,64 @@ IDENTITY_KEY = HIDDEN + b"identity"
 """Holds a random value, by which a client knows that others' servers still have their data."""
 
 
-class Closable(Protocol):
+class Reopenable(Protocol):
+    @property
+    def is_open(self) -> bool: ...
+
     def close(self) -> None: ...
 
 
 _T = TypeVar("_T")
-_Link = TypeVar("_Link", bound=Closable)
+_Link = TypeVar("_Link", bound=Reopenable)
+
+
+class Pool(Generic[_Link]):
+    """One process's links. It takes no lock, so a fork cannot leave one held."""
+
+    def __init__(self) -> None:
+        self.pid = os.getpid()
+        self.idle: list[_Link] = []
+        self.busy: set[_Link] = set()
+
+
+class Loan(Generic[_Link]):
+    """A link for one `with` block, which may have to open it. An exception closes it."""
+
+    def __init__(self, pool: Pool[_Link], link: _Link) -> None:
+        self._pool, self._link = pool, link
+
+    def __enter__(self) -> _Link:
+        self._pool.busy.add(self._link)
+        return self._link
+
+    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
+        if failure:
+            self._link.close()
+        self._pool.busy.remove(self._link)
+        self._pool.idle.append(self._link)
 
 
 class RemoteBackend(Backend, Generic[_Link]):
-    """Lends each call a link of its own, so that a wait holds up no other thread.
-
-    It takes no lock, so a fork cannot leave one held.
-    """
+    """Lends each call a link of its own, so that a wait holds up no other thread."""
 
     def __init__(self, url: str, new_link: Callable[[], _Link]) -> None:
         super().__init__(url)
         self._new_link = new_link
-        self._pid = os.getpid()
-        self._idle: list[_Link] = []
-        self._busy: dict[_Link, None] = {}
+        self._pool: Pool[_Link] = Pool()
         self._identity: bytes | None = None
 
-    @contextmanager
-    def borrow(self) -> Iterator[_Link]:
-        """Lend a link, which may have to be opened. An exception closes it."""
-        self._forget_parents_links()
+    def pool(self) -> Pool[_Link]:
+        """Return this process's links. A forked child starts with none."""
+        if self._pool.pid != os.getpid():
+            self._pool = Pool()
+        return self._pool
+
+    def borrow(self) -> Loan[_Link]:
+        pool = self.pool()
         try:
-            link = self._idle.pop()
+            return Loan(pool, pool.idle.pop())
         except IndexError:
-            link = self._new_link()
-        self._busy[link] = None
-        try:
-            yield link
-        except BaseException:
-            link.close()
-            raise
-        finally:
-            self._busy.pop(link, None)
-            self._idle.append(link)
+            return Loan(pool, self._new_link())
 
     def recognise(self, identity: bytes) -> None:
         """Check that a newly opened link leads to the same data as the first did."""
@@ -77,18 +95,22 @@ class RemoteBackend(Backend, Generic[_Link]):
 
     def close(self) -> None:
         super().close()
-        self._forget_parents_links()
-        idle, self._idle = self._idle, []
+        pool = self.pool()
+        idle, pool.idle = pool.idle, []
         for link in idle:
             link.close()
 
-    def _forget_parents_links(self) -> None:
-        if self._pid != os.getpid():
-            self._idle, self._busy, self._pid = [], {}, os.getpid()
 
-
-def persist(url: str, link: Closable, deadline: Deadline, attempt: Callable[[], _T]) -> _T:
+def persist(url: str, link: Reopenable, deadline: Deadline, attempt: Callable[[], _T]) -> _T:
     """Repeat `attempt` until the deadline, closing `link` whenever it raises `OSError`."""
+    # A link may have broken while it lay idle, which must not use up a call's only attempt.
+    if link.is_open:
+        try:
+            return attempt()
+        except OSError as error:
+            link.close()
+            if deadline.is_overdue():
+                raise _unreachable(url, deadline, error) from None
     failure: OSError = TimeoutError("timed out")
     for _ in deadline.retries():
         try:

@@ -50,7 +50,7 @@ class Store:
 
     def get(self, key: str, *, timeout: Timeout | None = None) -> bytes:
         """Wait for `key`, and return its value."""
-        return self.multi_get([key], timeout=timeout)[0]
+        return self._get([self._key(key)], timeout)[0]
 
     def wait(self, keys: Iterable[str], timeout: Timeout | None = None) -> None:
         """Wait until all of `keys` are set."""
@@ -72,11 +72,7 @@ class Store:
 
     def multi_get(self, keys: Iterable[str], *, timeout: Timeout | None = None) -> list[bytes]:
         """Wait for all of `keys`, and return their values in order."""
-        deadline = self._deadline(timeout)
-        try:
-            return self._backend.get(self._keys(keys), deadline)
-        except KeysAbsent as absent:
-            raise self._timed_out(absent, deadline) from None
+        return self._get(self._keys(keys), timeout)
 
     def multi_set(self, keys: Iterable[str], values: Iterable[Value]) -> None:
         """Store several values at once."""
@@ -154,6 +150,13 @@ class Store:
         """Disconnect this client and all views of it. Calls that are waiting fail. Keys stay."""
         self._backend.close()
 
+    def _get(self, keys: list[bytes], timeout: Timeout | None) -> list[bytes]:
+        deadline = self._deadline(timeout)
+        try:
+            return self._backend.get(keys, deadline)
+        except KeysAbsent as absent:
+            raise self._timed_out(absent, deadline) from None
+
     def _meet(
         self, name: bytes, rank: int, world_size: int, value: bytes | None, timeout: Timeout | None
     ) -> list[bytes]:
@@ -190,7 +193,7 @@ class Store:
     def _key(self, key: str) -> bytes:
         if not isinstance(key, str):
             raise TypeError(f"a key is a str, not {type(key).__name__}")
-        whole = self._prefix + key.encode(errors="surrogateescape")
+        whole = self._prefix + key.encode("utf-8", "surrogateescape")
         if len(whole) > _rules.MAX_KEY:
             raise _too_large("a key with its prefix", len(whole), _rules.MAX_KEY)
         return whole
