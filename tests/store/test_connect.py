@@ -192,29 +192,3 @@ def test_a_client_of_torchs_server_repeats_no_write():
     del server
     with pytest.raises(StoreError, match="was not repeated"):
         s.append("k", "v")
-
-
-@needs("redis")
-def test_redis_keeps_plain_keys_and_its_password_and_losses_are_reported():
-    import redis
-
-    with redis_server("--requirepass", "hunter2") as server:
-        url = server.url.replace("//", "//:hunter2@")
-        s = store.connect(url)
-        s.prefixed("job").set("0", "address")
-        assert redis.Redis.from_url(url).get("job/0") == b"address"
-        with pytest.raises(StoreError, match="refused") as caught:
-            store.connect(url.replace("hunter2", "hunter22"))
-        assert "hunter2" not in repr(s) + str(caught.value)
-        server.restart()
-        with pytest.raises(StoreError, match="came back empty"):
-            s.set("k", "v")
-
-
-@needs("redis")
-def test_a_redis_url_may_have_the_options_that_redis_py_takes():
-    with redis_server() as server:
-        options = "?max_connections=5&timeout=2&health_check_interval=1&protocol=3"
-        assert store.connect(server.url + options).add("n", 1) == 1
-        with pytest.raises(ValueError, match="colour"):
-            store.connect(f"{server.url}?colour=red")

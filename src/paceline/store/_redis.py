@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -46,6 +46,21 @@ def _whole(stored: bytes) -> bytes:
     return stored[1:] if stored.startswith(_HIDDEN_MARK) else USER + stored
 
 
+def _public(url: str) -> str:
+    """Return the URL without its password and options, or refuse one that redis-py misreads.
+
+    It takes any other path for database 0, and a password with a bare `/` for a port.
+    """
+    with suppress(ValueError):
+        parts = urlsplit(url)
+        if parts.port != 0 and re.fullmatch("/?[0-9]*/?", parts.path):
+            return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+    raise ValueError(
+        "a Redis URL is redis://[:password@]host:port[/db], where port and db are numbers, "
+        "and a password's / ? # are written %2F %3F %23"
+    )
+
+
 def _options_in(url: str) -> dict[str, Any]:
     """Return a connection's options. redis-py lets a URL hold those of its pools too."""
     options = parse_url(url)  # type: ignore[no-untyped-call]
@@ -67,27 +82,28 @@ class _Link:
         return self._connection is not None
 
     def is_sound(self) -> bool:
-        """Say whether it is open, and was not closed by the server while it lay idle."""
+        """Say whether it is open with nothing unread. Raise if the server has closed it."""
         with self._translated():
             return self.is_open and not self._connection.can_read(0)
 
     def open(self, deadline: Deadline) -> None:
-        options = dict(self._options)
+        timeout = deadline.patience()
+        options = {"socket_timeout": timeout, "socket_connect_timeout": timeout, **self._options}
         try:
             connection = options.pop("connection_class", redis.Connection)(**options)
-        except TypeError as error:
-            raise ValueError(f"{self._url} has an option that is unknown: {error}") from None
+        except (TypeError, redis.RedisError) as error:
+            raise ValueError(f"{self._url} has a wrong option: {error}") from None
         with self._translated():
             within(deadline, "connecting", connection.connect)
         self._connection = connection
 
     def call(self, deadline: Deadline, *command: bytes | int) -> Any:
+        # The library's timeouts are a whole connection's, and these must be one call's.
+        socket = self._connection._sock
         with self._translated():
-            # The library has no timeout for a single request that the server does not read.
-            self._connection._sock.settimeout(deadline.patience())
+            socket.settimeout(deadline.patience())
             self._connection.send_command(*command)
-            if not self._connection.can_read(deadline.patience()):
-                raise TimeoutError("timed out")
+            socket.settimeout(deadline.patience())
             return self._connection.read_response()
 
     def close(self) -> None:
@@ -102,7 +118,9 @@ class _Link:
         except redis.TimeoutError as error:
             raise TimeoutError(str(error)) from None
         except redis.RedisError as error:
-            if type(error) in (redis.ConnectionError, redis.BusyLoadingError):
+            # A server that is loading or full may recover. A wrong password will not.
+            is_denial = isinstance(error, redis.AuthenticationError)
+            if isinstance(error, redis.ConnectionError) and not is_denial:
                 raise ConnectionError(str(error)) from None
             raise StoreError(f"the store at {self._url} refused: {error}") from None
 
@@ -111,13 +129,9 @@ class RedisBackend(RemoteBackend[_Link]):
     """Waits poll, and so see any client's writes. Only reads are repeated after a failure."""
 
     def __init__(self, url: str, deadline: Deadline) -> None:
-        parts = urlsplit(url)
-        public_url = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
-        timeout = deadline.patience()
+        public_url = _public(url)
         options = {
             "protocol": 2,
-            "socket_timeout": timeout,
-            "socket_connect_timeout": timeout,
             "socket_keepalive": True,
             **_options_in(url),
             "retry": Retry(NoBackoff(), 0),
