@@ -9,6 +9,7 @@ from datetime import timedelta
 import pytest
 
 from paceline import store
+from paceline.errors import StoreTimeoutError
 from paceline.store import _control
 from paceline.store._server import Settings, running
 from support import eventually, needs, python
@@ -104,6 +105,19 @@ def test_each_push_wakes_one_consumer(url, background):
         producer.queue_push("q", item)
         eventually(lambda: sum(not consumer.done() for consumer in consumers) == left)  # noqa: B023
     assert sorted(consumer.result() for consumer in consumers) == [b"a", b"b", b"c"]
+
+
+def test_torchs_own_barriers_recognise_our_timeouts():
+    from torch.distributed import DistStoreError, PrefixStore
+    from torch.distributed.elastic.utils.store import barrier
+
+    s = store.connect("memory://").to_torch()
+    with pytest.raises(DistStoreError, match=r"missing_ranks=\[1\]"):
+        barrier(PrefixStore("p", s), 2, "b", barrier_timeout=0.01, rank=0, trace_timeout=0.01)
+    with pytest.raises(StoreTimeoutError) as caught:
+        s.get("never", timeout=0)
+    # `init_process_group` waits for a late rank in steps of 10 s, and catches this after each.
+    assert isinstance(caught.value, RuntimeError)
 
 
 def test_a_secret_shuts_torch_out_unless_its_network_is_allowed():

@@ -24,6 +24,8 @@ class Store:
     and `StoreError` when the store refuses it.
     """
 
+    _wait_error: type[StoreTimeoutError] = StoreTimeoutError
+
     def __init__(self, backend: Backend, timeout: float, prefix: bytes = _rules.USER) -> None:
         self._backend = backend
         self._timeout = timeout
@@ -180,7 +182,7 @@ class Store:
     def _timed_out(self, absent: KeysAbsent, deadline: Deadline) -> StoreTimeoutError:
         names = [self._name(key) for key in dict.fromkeys(absent.keys)]
         keys = "key" if len(names) == 1 else "keys"
-        return StoreTimeoutError(
+        return self._wait_error(
             f"waited {deadline.timeout:g} s at {self._backend.url} for the {keys} "
             + _rules.abridged([repr(name) for name in names]),
             missing=names,

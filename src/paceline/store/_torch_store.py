@@ -5,8 +5,10 @@ from collections.abc import Callable
 from datetime import timedelta
 
 # Not from torch.distributed, which another thread may be in the middle of importing.
+from torch._C import _DistStoreError
 from torch._C._distributed_c10d import Store as C10dStore
 
+from paceline import errors
 from paceline.store._backend import Backend
 from paceline.store._deadline import FOREVER, Deadline, Timeout
 from paceline.store._rules import USER
@@ -15,8 +17,14 @@ from paceline.store._store import Store
 _in_use: list["TorchStore"] = []
 
 
+class StoreTimeoutError(errors.StoreTimeoutError, _DistStoreError):  # type: ignore[misc]
+    """Also torch's kind, which its barriers catch to wait on, or to find who is missing."""
+
+
 class TorchStore(Store, C10dStore):  # type: ignore[misc]
     """torch calls `Store`'s methods, whose names and meanings are its own."""
+
+    _wait_error = StoreTimeoutError
 
     # torch's C++ code looks these two up by other names.
     deleteKey = Store.delete_key
