@@ -11,7 +11,7 @@ import pytest
 from paceline import store
 from paceline.errors import StoreError
 from paceline.store._link import Link
-from paceline.store._server import Settings, _connection, running
+from paceline.store._server import Settings, _crowd, running
 from paceline.store._wire import Op, frame
 from support import eventually
 from support.store import GREETING, field, is_dropped, key_list, number, raw, read, serve
@@ -109,7 +109,7 @@ def test_announced_lengths_allocate_nothing(server):
 
 
 def test_half_frames_are_dropped_when_together_they_hold_too_much(url, monkeypatch, caplog):
-    monkeypatch.setattr(_connection, "_MAX_HELD", 1 << 20)
+    monkeypatch.setattr(_crowd, "_MAX_HELD", 1 << 20)
     with ExitStack() as stack:
         for _ in range(8):
             with suppress(ConnectionError):
@@ -122,7 +122,7 @@ def test_half_frames_are_dropped_when_together_they_hold_too_much(url, monkeypat
 def test_a_silent_connection_is_dropped_but_an_idle_client_is_not(url, monkeypatch):
     with raw(url, GREETING + ADD) as idle:
         assert read(idle, 8) == number(1)
-        monkeypatch.setattr(_connection, "_GREETING_TIMEOUT", 0)
+        monkeypatch.setattr(_crowd, "_GREETING_TIMEOUT", 0)
         with raw(url, b"") as silent:
             assert is_dropped(silent)
         idle.sendall(ADD)

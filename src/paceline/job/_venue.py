@@ -23,6 +23,7 @@ UNKNOWN_HOST = "MPI does not say which host has rank 0: add -x MASTER_ADDR=<that
 
 _OWNER_KEY = "job"
 _PROBE_S = 1.0
+_LOOPBACK_OF = {"0.0.0.0": LOOPBACK, "::": "::1"}
 
 
 @dataclass(frozen=True)
@@ -116,9 +117,7 @@ class Venue:
             settings = Settings(host=self.interface, port=port, secret=secret_from_environment())
             with suppress(OSError, StoreError):
                 stack.enter_context(running(settings))
-                return tcp_url(
-                    {"0.0.0.0": LOOPBACK, "::": "::1"}.get(self.interface, self.host), port
-                )
+                return tcp_url(_LOOPBACK_OF.get(self.interface, self.interface), port)
         raise StoreError(
             f"rank 0 cannot serve the job's store, as ports {self._ports} are all taken: "
             f"run `paceline store serve` and name it in {SERVER_VARIABLE}"

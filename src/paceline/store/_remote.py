@@ -4,52 +4,19 @@ import os
 import threading
 from collections.abc import Callable
 from queue import Empty, SimpleQueue
-from typing import Generic, Protocol, TypeVar
+from typing import Generic, TypeVar
 
 from paceline.errors import StoreError, StoreTimeoutError
 from paceline.store._backend import Backend
 from paceline.store._deadline import Deadline
+from paceline.store._pool import Loan, Pool, Reopenable
 from paceline.store._rules import HIDDEN
 
 IDENTITY_KEY = HIDDEN + b"identity"
 """Holds a random value, by which a client knows that others' servers still have their data."""
 
-
-class Reopenable(Protocol):
-    @property
-    def is_open(self) -> bool: ...
-
-    def close(self) -> None: ...
-
-
 _T = TypeVar("_T")
 _Link = TypeVar("_Link", bound=Reopenable)
-
-
-class Pool(Generic[_Link]):
-    """One process's links. It takes no lock, so a fork cannot leave one held."""
-
-    def __init__(self) -> None:
-        self.pid = os.getpid()
-        self.idle: list[_Link] = []
-        self.busy: set[_Link] = set()
-
-
-class Loan(Generic[_Link]):
-    """A link for one `with` block, which may have to open it. An exception closes it."""
-
-    def __init__(self, pool: Pool[_Link], link: _Link) -> None:
-        self._pool, self._link = pool, link
-
-    def __enter__(self) -> _Link:
-        self._pool.busy.add(self._link)
-        return self._link
-
-    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
-        if failure:
-            self._link.close()
-        self._pool.busy.remove(self._link)
-        self._pool.idle.append(self._link)
 
 
 class RemoteBackend(Backend, Generic[_Link]):

@@ -3,25 +3,15 @@
 from __future__ import annotations
 
 import asyncio
-import logging
-import time
-from collections import Counter
 from collections.abc import Callable, Sized
 from typing import Protocol, cast
 
 from paceline.errors import StoreError
-from paceline.store._server._broadcast import Broadcast
-
-_logger = logging.getLogger("paceline.store")
+from paceline.store._server._crowd import SMALL, Crowd
 
 # A client that streams requests gives way to the others after this many.
 _TURN = 64
-_GATHERING_TIME = 0.002
-# Anything smaller is part of what a connection costs anyway.
-_SMALL = 1 << 16
-_MAX_HELD = 512 << 20
 _MAX_GREETING = 4096
-_GREETING_TIMEOUT = 30.0
 
 
 class Incomplete(Exception):
@@ -44,75 +34,6 @@ class Dialect(Protocol):
     def disconnected(self) -> None: ...
 
 
-class Crowd:
-    """All of a server's connections, and bounds on what the idle and the stalled may cost."""
-
-    def __init__(self, capacity: int) -> None:
-        self.members: set[Connection] = set()
-        self.strangers: dict[Connection, float] = {}
-        """Those not yet admitted, oldest first, with when they came."""
-        self.sessions: dict[bytes, Connection] = {}
-        self.broadcast = Broadcast()
-        self._capacity = capacity
-        self._holdings: dict[Connection, Sized] = {}
-        self._holders: Counter[int] = Counter()
-        self._sizes: dict[int, int] = {}
-        self._held = 0
-        self._resting: list[Connection] = []
-        self._quiet_until = 0.0
-
-    def add(self, connection: Connection) -> None:
-        self.members.add(connection)
-        self.strangers[connection] = time.monotonic()
-        if len(self.members) > self._capacity:
-            next(iter(self.strangers)).drop("the limit on open files is reached (ulimit -n)")
-
-    def remove(self, connection: Connection) -> None:
-        self.members.discard(connection)
-        self.strangers.pop(connection, None)
-        self.hold(connection, b"")
-
-    def hold(self, connection: Connection, data: Sized) -> None:
-        """Note what is now kept for a connection. What several share is counted once."""
-        if connection in self._holdings:
-            key = id(self._holdings.pop(connection))
-            self._holders[key] -= 1
-            if not self._holders[key]:
-                del self._holders[key]
-                self._held -= self._sizes.pop(key)
-        if (size := len(data)) < _SMALL:
-            return
-        self._holdings[connection] = data
-        self._holders[id(data)] += 1
-        self._held += size - self._sizes.get(id(data), 0)
-        self._sizes[id(data)] = size
-        if self._held > _MAX_HELD:
-            largest = max(self._holdings, key=lambda holder: len(self._holdings[holder]))
-            largest.drop("unfinished requests and unread answers take too much memory")
-
-    def wake_shortly(self, connection: Connection) -> None:
-        """Let a connection read again in a moment, on a timer that all who rest share."""
-        if not self._resting:
-            asyncio.get_running_loop().call_later(_GATHERING_TIME, self._wake)
-        self._resting.append(connection)
-
-    def _wake(self) -> None:
-        resting, self._resting = self._resting, []
-        for connection in resting:
-            connection.go_on()
-
-    def drop_silent_strangers(self) -> None:
-        limit = time.monotonic() - _GREETING_TIMEOUT
-        for connection in [c for c, since in self.strangers.items() if since < limit]:
-            connection.drop("it did not greet in time")
-
-    def complain(self, peer: str, reason: str) -> None:
-        """Log why a client was dropped, but at most ten times a second."""
-        if time.monotonic() >= self._quiet_until:
-            self._quiet_until = time.monotonic() + 0.1
-            _logger.warning("dropped the client at %s: %s", peer, reason)
-
-
 class Connection(asyncio.Protocol):
     dialect: Dialect
     _transport: asyncio.Transport
@@ -126,6 +47,7 @@ class Connection(asyncio.Protocol):
         self._first_dialect = dialect
         self._buffer = bytearray()
         self._needed = 0
+        """How large `_buffer` must grow before its first request can be read."""
         self._blocked = False
         """Whether requests must wait, because the client is behind with reading or is gone."""
 
@@ -146,7 +68,7 @@ class Connection(asyncio.Protocol):
         transport = self._transport
         if transport.is_closing():
             return
-        if len(answer) < _SMALL or self.unsent():
+        if len(answer) < SMALL or self.unsent():
             transport.write(answer)
         else:
             sent = self._crowd.broadcast.send(transport.get_extra_info("socket").fileno(), answer)
@@ -156,7 +78,7 @@ class Connection(asyncio.Protocol):
 
     def send_value(self, head: bytes, value: bytes) -> None:
         """Send a large value uncopied, so that all who fetch it at once share its memory."""
-        if len(value) < _SMALL:
+        if len(value) < SMALL:
             self.send(head + value)
         else:
             self.send(head)
@@ -230,6 +152,7 @@ class Connection(asyncio.Protocol):
             asyncio.get_running_loop().call_soon(self.go_on)
 
     def go_on(self) -> None:
+        """Read again, and first handle the requests that are already here."""
         if not self._blocked and not self._transport.is_closing():
             self._transport.resume_reading()
             self.data_received(b"")

@@ -14,7 +14,8 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from paceline.errors import StoreError
-from paceline.store._server._connection import Connection, Crowd
+from paceline.store._server._connection import Connection
+from paceline.store._server._crowd import Crowd
 from paceline.store._server._lists import KeyLists
 from paceline.store._server._settings import Settings
 from paceline.store._server._space import Quota, Space
