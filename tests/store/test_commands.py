@@ -1,9 +1,14 @@
 import json
+import os
 import signal
+import subprocess
+
+import pytest
 
 from paceline import store
+from paceline.errors import StoreError
 from paceline.store import _control
-from support import cli, eventually
+from support import PACELINE, cli, eventually
 from support.store import free_port, key_list, raw, serve
 
 
@@ -57,6 +62,24 @@ def test_serve_takes_a_secret_from_a_file_outlives_its_clients_and_stops_cleanly
         server.process.send_signal(signal.SIGTERM)
         assert server.process.wait() == 0
         assert server.log() == ""
+
+
+def test_serve_outlives_the_reader_of_its_output(disk):
+    command = [*PACELINE, "store", "serve", "--data-dir", disk.folder]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as server:
+        try:
+            s = store.connect(server.stdout.readline().decode().strip())
+            server.stdout.close()
+            disk.fill()
+            with pytest.raises(StoreError, match="No space left"):  # Of which it also warns.
+                s.set("k", bytes(100_000))
+        finally:
+            server.kill()
+
+
+def test_set_says_that_there_is_no_standard_input():
+    done = cli("store", "set", "memory://", "k", "-", status=2, preexec_fn=lambda: os.close(0))
+    assert "standard input is closed" in done.stderr
 
 
 def test_wrong_use_is_explained_without_a_traceback(tmp_path):

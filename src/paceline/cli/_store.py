@@ -6,7 +6,7 @@ import logging
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +24,8 @@ from paceline.store._rules import (
     rank_ranges,
     secret_from_environment,
 )
+
+_logger = logging.getLogger("paceline.store")
 
 _timeout_option = click.option(
     "--timeout",
@@ -46,7 +48,9 @@ def command() -> None:
 
 class _Warnings(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        warn(record.getMessage())
+        # The store must outlive whatever read its output, such as `head -1` for the URL.
+        with suppress(OSError):
+            warn(record.getMessage())
 
 
 @command.command()
@@ -108,9 +112,11 @@ def serve(
         else:
             click.echo(url)
         if not (secret or networks or host in ("localhost", "::1") or host.startswith("127.")):
-            warn(f"all who reach {url} may read and write: see --secret-file and --allow")
+            _logger.warning(
+                "all who reach %s may read and write: see --secret-file and --allow", url
+            )
 
-    logging.getLogger("paceline.store").addHandler(_Warnings())
+    _logger.addHandler(_Warnings())
     settings = _server.Settings(
         host=host,
         port=port,
@@ -217,6 +223,8 @@ def get(url: str, key: str, timeout: float, as_json: bool) -> None:
 @json_option
 def set_(url: str, key: str, value: str, timeout: float, as_json: bool) -> None:
     """Set KEY to VALUE, or to standard input if VALUE is -."""
+    if value == "-" and sys.stdin is None:
+        raise click.BadParameter("standard input is closed", param_hint="VALUE")
     data = sys.stdin.buffer.read(MAX_VALUE + 1) if value == "-" else os.fsencode(value)
     if len(data) > MAX_VALUE:
         raise click.BadParameter(f"it may have at most {MAX_VALUE:,} bytes", param_hint="VALUE")
