@@ -54,7 +54,7 @@ def test_the_id_of_a_finished_job_can_be_used_again(server):
 
 
 def test_a_lost_store_does_not_end_healthy_workers(server, capfd):
-    agent = handler(server.url, read_timeout=2)
+    agent = handler(server.url, read_timeout=1)
     agent.next_rendezvous()
     server.kill()
     # torch's handler asks the store only once a second.
@@ -71,7 +71,7 @@ def test_an_elastic_job_loses_its_first_node_and_uses_each_record_once(tmp_path)
     with cluster(tmp_path, 4) as (*nodes, keeper):
         keeper.start(*PACELINE, "store", "serve", "--host", keeper.address(), "--port", 7000)
         options = ["--rdzv-backend=paceline", f"--rdzv-endpoint={keeper.address()}:7000"]
-        options += ["--rdzv-conf=keep_alive_interval=3,last_call_timeout=12"]
+        options += ["--rdzv-conf=keep_alive_interval=3,last_call_timeout=3"]
         options += ["--nnodes=2:3", "--max-restarts=3", "-m", "paceline", "record"]
         job = ["--join-timeout", 120, ROOT / "examples" / "elastic.py", tmp_path, "--records", 4001]
         agents = [node.start(*TORCHRUN, *options, *job) for node in nodes]

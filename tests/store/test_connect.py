@@ -13,7 +13,7 @@ import pytest
 
 from paceline import store
 from paceline.errors import StoreError, StoreTimeoutError
-from paceline.store._deadline import GRACE
+from paceline.store import _deadline
 from paceline.store._link import Link
 from paceline.store._server import Settings, running
 from support import PACELINE, needs, python
@@ -112,9 +112,10 @@ def test_a_client_that_was_held_up_still_takes_its_answer(url, monkeypatch):
     def send_and_stall(link, *args):
         send(link, *args)
         select.select([link._socket], [], [], 60)
-        time.sleep(GRACE + 0.1)
+        time.sleep(_deadline.GRACE + 0.1)
 
     monkeypatch.setattr(Link, "send", send_and_stall)
+    monkeypatch.setattr(_deadline, "GRACE", 0.05)
     assert s.get("k", timeout=0) == b"v"
 
 
@@ -173,7 +174,8 @@ def test_another_service_on_the_port_is_named(background):
 
 
 @pytest.mark.parametrize("start", [serve, pytest.param(redis_server, marks=needs("redis"))])
-def test_deadlines_hold_against_a_frozen_server(start):
+def test_deadlines_hold_against_a_frozen_server(start, monkeypatch):
+    monkeypatch.setattr(_deadline, "GRACE", 0.1)
     with start() as server:
         s = store.connect(server.url)
         with server.frozen():

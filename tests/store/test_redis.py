@@ -76,6 +76,8 @@ def test_an_answer_that_stops_half_way_keeps_the_calls_own_deadline(redis_url, b
                 client.sendall(answer)
             client.sendall(answer)
             over.wait(60)
+            with suppress(OSError):
+                client.shutdown(socket.SHUT_RDWR)
 
     def pump(client, server):
         with suppress(OSError):
