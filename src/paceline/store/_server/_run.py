@@ -14,7 +14,7 @@ from paceline.store._server._host import Host
 from paceline.store._server._settings import Settings
 
 _MAINTENANCE_INTERVAL = 1.0
-# At Python's usual threshold, a tenth of a large barrier's time goes on scanning live connections.
+# At Python's usual threshold, about 5% of a large barrier's time goes on scanning live connections.
 _OBJECTS_PER_COLLECTION = 100_000
 
 
