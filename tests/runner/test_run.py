@@ -97,7 +97,7 @@ def test_a_missing_script_is_one_clear_error(tmp_path):
 
 @pytest.mark.parametrize("command", ["run", "record"])
 def test_a_job_runs_with_its_standard_streams_closed(tmp_path, command):
-    closed = ["sh", "-c", 'exec "$@" <&- >&- 2>&-', "sh", *PACELINE, command]
+    closed = ["sh", "-c", 'exec "$@" <&- >&- 2>&-', "sh", *PACELINE, command, "--json"]
     done = subprocess.run([*closed, PLAIN, "--steps", "3"], cwd=tmp_path, timeout=120)
     assert (done.returncode, verdict(tmp_path / "paceline-out")["steps"]) == (0, 3)
 

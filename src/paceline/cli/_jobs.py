@@ -4,6 +4,7 @@ import math
 import os
 import sys
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, NoReturn, TypeVar
 
 import click
@@ -14,6 +15,8 @@ from paceline.runner._folders import DEFAULT_OUTPUT
 from paceline.runner._plan import Timeouts
 
 _Command = TypeVar("_Command", bound=Callable[..., None])
+
+_STDERR = 2  # `sys.stderr` is None if it was closed at the start.
 
 SCRIPT_SETTINGS = {"allow_interspersed_args": False}
 """Whatever follows the script's name is the script's."""
@@ -29,7 +32,12 @@ class _Seconds(click.FloatRange):
         return seconds
 
 
-_SECONDS = _Seconds(0, min_open=True)
+def _timeout_option(name: str, default: float | None, text: str) -> Callable[[_Command], _Command]:
+    seconds = _Seconds(0, min_open=True)
+    return click.option(
+        name, type=seconds, metavar="S", default=default, show_default=True, help=text
+    )
+
 
 output_option = click.option(
     "-o",
@@ -41,30 +49,47 @@ output_option = click.option(
 )
 
 
+@dataclass(frozen=True)
+class ScriptOptions:
+    """The values of `script_options`."""
+
+    output: str
+    hang_timeout: float | None
+    stall_timeout: float
+    join_timeout: float
+    as_json: bool
+    module: bool
+    script: str
+    args: tuple[str, ...]
+
+    @property
+    def timeouts(self) -> Timeouts:
+        return Timeouts(self.hang_timeout, self.join_timeout, self.stall_timeout)
+
+    def python_arguments(self) -> list[str]:
+        if self.module:
+            return ["-m", self.script, *self.args]
+        os.stat(self.script)  # One clear error, in place of one from each rank.
+        return [f"./{self.script}" if self.script.startswith("-") else self.script, *self.args]
+
+
 def script_options(command: _Command) -> _Command:
     options = [
         output_option,
-        click.option(
+        _timeout_option(
             "--hang-timeout",
-            type=_SECONDS,
-            metavar="S",
-            help="After S seconds without progress, name the rank at fault and end the job.",
+            Timeouts.hang_s,
+            "After S seconds without progress, name the rank at fault and end the job.",
         ),
-        click.option(
+        _timeout_option(
             "--stall-timeout",
-            type=_SECONDS,
-            metavar="S",
-            default=Timeouts.stall_s,
-            show_default=True,
-            help="After S seconds without progress, name the rank at fault and end nothing.",
+            Timeouts.stall_s,
+            "After S seconds without progress, name the rank at fault and end nothing.",
         ),
-        click.option(
+        _timeout_option(
             "--join-timeout",
-            type=_SECONDS,
-            metavar="S",
-            default=Timeouts.join_s,
-            show_default=True,
-            help="After S seconds, name the ranks that have not started.",
+            Timeouts.join_s,
+            "After S seconds, name the ranks that have not started.",
         ),
         json_option,
         click.option("-m", "--module", is_flag=True, help="SCRIPT is a module, as for python -m."),
@@ -76,16 +101,9 @@ def script_options(command: _Command) -> _Command:
     return command
 
 
-def python_arguments(script: str, args: tuple[str, ...], module: bool) -> list[str]:
-    if module:
-        return ["-m", script, *args]
-    os.stat(script)  # One clear error, in place of one from each rank.
-    return [f"./{script}" if script.startswith("-") else script, *args]
-
-
 def ranks_stdout(as_json: bool) -> int | None:
     """With --json, the script prints to standard error, so that the result stands alone."""
-    return sys.stderr.fileno() if as_json else None
+    return _STDERR if as_json else None
 
 
 def finish(outcome: Outcome, as_json: bool) -> NoReturn:

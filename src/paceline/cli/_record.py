@@ -1,9 +1,9 @@
 import re
+from typing import Any
 
 import click
 
 from paceline.cli import _jobs
-from paceline.runner._plan import Timeouts
 from paceline.runner._record import record_script
 
 
@@ -14,17 +14,7 @@ from paceline.runner._record import record_script
     help="Meet at this `paceline store serve`. By default rank 0 serves a store.",
 )
 @_jobs.script_options
-def command(
-    store: str | None,
-    output: str,
-    hang_timeout: float | None,
-    stall_timeout: float,
-    join_timeout: float,
-    as_json: bool,
-    module: bool,
-    script: str,
-    args: tuple[str, ...],
-) -> None:
+def command(store: str | None, **values: Any) -> None:
     """Run SCRIPT as one rank under another launcher. Rank 0 ends with the verdict.
 
     \b
@@ -36,7 +26,7 @@ def command(
     """
     if store is not None and not re.fullmatch(r"tcp://.+:\d{1,5}/?", store):
         raise click.BadParameter("it must be tcp://host:port", param_hint="--store")
-    arguments = _jobs.python_arguments(script, args, module)
-    timeouts = Timeouts(hang_timeout, join_timeout, stall_timeout)
-    stdout = _jobs.ranks_stdout(as_json)
-    _jobs.finish(record_script(arguments, output, timeouts, store=store, stdout=stdout), as_json)
+    options = _jobs.ScriptOptions(**values)
+    arguments, stdout = options.python_arguments(), _jobs.ranks_stdout(options.as_json)
+    outcome = record_script(arguments, options.output, options.timeouts, store=store, stdout=stdout)
+    _jobs.finish(outcome, options.as_json)
