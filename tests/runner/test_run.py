@@ -60,6 +60,14 @@ def test_the_script_cannot_tell(tmp_path):
     assert cli("run", "-o", tmp_path / "out", *arguments, **options).stdout.startswith(alone.stdout)
 
 
+def test_an_empty_pythonpath_adds_no_folder(tmp_path):
+    (tmp_path / "code").mkdir()
+    train = script(tmp_path / "code", "import os, sys; print(sys.path, [os.environ['PYTHONPATH']])")
+    options = {"env": {**os.environ, "PYTHONPATH": ""}, "cwd": tmp_path}
+    alone = subprocess.check_output([sys.executable, train], text=True, **options)
+    assert cli("record", train, **options).stdout.startswith(alone)
+
+
 def test_a_module_runs_with_torchruns_variables_and_json_stands_alone(tmp_path):
     names = ["RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "GROUP_RANK", "MASTER_ADDR"]
     script(tmp_path, f"import os; print(' '.join(os.environ[n] for n in {names}) + '\\n', end='')")

@@ -21,13 +21,11 @@ def supervise_script(
     stdout: int | None = None,
 ) -> Supervisor:
     """Run `python -u ARGUMENTS`, as torchrun does, and pass it the signals that we get."""
-    paths = [_BOOT_FOLDER, *([environ["PYTHONPATH"]] if "PYTHONPATH" in environ else [])]
-    booting = {"PYTHONPATH": os.pathsep.join(paths), "PACELINE_RANK_SETUP": journal.setup.to_json()}
     early: list[int] = []
     on_signals(early.append)
     rank = ProcessGroup(
         [sys.executable, "-u", *arguments],
-        {**environ, **plan.venue.variables(), **booting},
+        {**environ, **plan.venue.variables(), **_boot_variables(journal, environ)},
         journal.setup.descriptors(),
         stdout,
     )
@@ -43,3 +41,13 @@ def supervise_script(
     for received in early:
         forward(received)
     return supervisor
+
+
+def _boot_variables(journal: Journal, environ: Mapping[str, str]) -> dict[str, str]:
+    """Return the variables that make Python run `_boot`, which takes them away again."""
+    variables = {"PYTHONPATH": _BOOT_FOLDER, "PACELINE_RANK_SETUP": journal.setup.to_json()}
+    if (users_path := environ.get("PYTHONPATH")) is not None:
+        variables["PACELINE_PYTHONPATH"] = users_path
+    if users_path:  # An empty entry would mean the current folder.
+        variables["PYTHONPATH"] += os.pathsep + users_path
+    return variables

@@ -12,8 +12,9 @@ def _boot() -> None:
     here = os.path.dirname(__file__)
     sys.path.remove(here)
     sys.path_importer_cache.pop(here, None)
-    if users_path := os.environ.pop("PYTHONPATH").removeprefix(here):
-        os.environ["PYTHONPATH"] = users_path.removeprefix(os.pathsep)
+    del os.environ["PYTHONPATH"]
+    if "PACELINE_PYTHONPATH" in os.environ:
+        os.environ["PYTHONPATH"] = os.environ.pop("PACELINE_PYTHONPATH")
     setup = os.environ.pop("PACELINE_RANK_SETUP")
     try:
         from paceline.runner._rank import begin_process
