@@ -7,6 +7,7 @@ import sys
 import psutil
 import pytest
 
+from paceline.store._server import Settings, running
 from support import PACELINE, cli, eventually, needs
 from support.jobs import SCRIPTS, TORCHRUN, background, blame, is_alive, script, training, verdict
 from support.profiles import xprof_slices, xprof_steps
@@ -98,6 +99,12 @@ def test_an_output_folder_that_cannot_be_made_costs_a_warning(tmp_path):
     assert done.stderr.startswith(f"paceline: cannot write to {tmp_path / 'file' / 'out'}")
 
 
+def test_a_shell_that_names_another_store_does_not_mislead_the_ranks(tmp_path):
+    with running(Settings(secret=b"word")) as url:
+        environ = {**os.environ, "PACELINE_STORE": url, "PACELINE_STORE_SECRET": "word"}
+        assert "finished" in cli("run", PLAIN, "--steps", 1, cwd=tmp_path, env=environ).stdout
+
+
 def test_a_missing_script_is_one_clear_error(tmp_path):
     done = cli("run", "-n", 4, "absent.py", status=2, cwd=tmp_path)
     assert done.stderr == "Error: absent.py: No such file or directory\n"
@@ -169,3 +176,28 @@ def test_a_pre_empted_script_runs_its_own_handlers(tmp_path):
         launcher.wait(60)
     assert log.read_text().startswith("warned\nsaved\n")
     assert blame(tmp_path) == ("stopped",)
+
+
+@pytest.mark.parametrize(
+    ("trigger", "code"),
+    [("sys.exit(7)", 7), ("psutil.Process().parents()[1].terminate()", 143)],
+    ids=["failure", "signal"],
+)
+def test_torchruns_variable_says_when_a_rank_that_lingers_is_killed(tmp_path, trigger, code):
+    train = f"""
+        import signal, sys, time, paceline, psutil
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        if paceline.join().rank == 1:
+            {trigger}
+        time.sleep(8)
+        print("outlived")
+    """
+    environ = {**os.environ, "TORCH_ELASTIC_SHUTDOWN_TIMEOUT": "0"}
+    done = cli("run", "-n", 2, script(tmp_path, train), cwd=tmp_path, env=environ, status=code)
+    assert "outlived" not in done.stdout
+
+
+def test_a_malformed_shutdown_timeout_is_one_clear_error(tmp_path):
+    environ = {**os.environ, "TORCH_ELASTIC_SHUTDOWN_TIMEOUT": "1m"}
+    done = cli("run", PLAIN, cwd=tmp_path, env=environ, status=2)
+    assert "TORCH_ELASTIC_SHUTDOWN_TIMEOUT='1m' is not a whole number" in done.stderr

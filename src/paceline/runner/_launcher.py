@@ -12,7 +12,8 @@ from contextlib import suppress
 from dataclasses import replace
 from urllib.parse import urlsplit
 
-from paceline.job._venue import Venue
+from paceline.errors import PacelineError
+from paceline.job._venue import SERVER_VARIABLE, Venue
 from paceline.placement._address import LOOPBACK
 from paceline.placement._launchers import Placement
 from paceline.recorder._notices import warn
@@ -28,12 +29,12 @@ from paceline.runner._processes import (
     on_signals,
     our_module,
 )
-from paceline.runner._supervisor import KILL_AFTER_S
 
 # After a failure, the other ranks get this long to journal where they are.
 _PEER_DELAY_S = 0.7
-# torchrun allows as long, in which a pre-empted script may save a checkpoint.
-_SIGNAL_KILL_AFTER_S = 30.0
+# How long a rank that is told to end has to save a checkpoint. The name and default are torchrun's.
+_SHUTDOWN_VARIABLE = "TORCH_ELASTIC_SHUTDOWN_TIMEOUT"
+_SHUTDOWN_S = 30
 
 
 def launch(
@@ -46,11 +47,11 @@ def launch(
 ) -> Outcome:
     """Run `python ARGUMENTS` as each rank, and conclude. Ranks print to the descriptor `stdout`."""
     fill_standard_streams()
+    job = _Job(_shutdown_s())
     run, attempt = begin_attempt(usable_output(output))
     placement = Placement("torchrun", 0, world_size, 0, world_size)
     venue = Venue(str(uuid.uuid4()), LOOPBACK)
     plan = Plan(run.output, placement, venue, timeouts, run.name, attempt)
-    job = _Job()
     on_signals(job.on_signal)
     with HubProcess(plan, local=True) as hub:
         plan = replace(plan, venue=replace(venue, url=hub.store_url()))
@@ -61,6 +62,13 @@ def launch(
     signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     return conclude(run, code)
+
+
+def _shutdown_s() -> float:
+    text = os.environ.get(_SHUTDOWN_VARIABLE, "").strip()
+    if text and not text.isdecimal():
+        raise PacelineError(f"{_SHUTDOWN_VARIABLE}={text!r} is not a whole number of seconds")
+    return float(text or _SHUTDOWN_S)
 
 
 def _torchrun_variables(plan: Plan) -> dict[str, str]:
@@ -85,7 +93,9 @@ def _torchrun_variables(plan: Plan) -> dict[str, str]:
         "TORCHELASTIC_RUN_ID": plan.venue.job_id,
         "TORCHELASTIC_USE_AGENT_STORE": True,  # Rank 0 too is a client of our store.
     }
-    return {**defaults, **os.environ, **{name: str(value) for name, value in fixed.items()}}
+    # The job meets at our own store, even where the shell names another.
+    inherited = {name: value for name, value in os.environ.items() if name != SERVER_VARIABLE}
+    return {**defaults, **inherited, **{name: str(value) for name, value in fixed.items()}}
 
 
 class _Supervised:
@@ -117,7 +127,8 @@ class _Supervised:
 
 
 class _Job:
-    def __init__(self) -> None:
+    def __init__(self, shutdown_s: float) -> None:
+        self._shutdown_s = shutdown_s
         self._ranks: list[_Supervised] = []
         self._code = 0
         self._signal: int | None = None
@@ -125,7 +136,7 @@ class _Job:
     def add(self, rank: _Supervised) -> None:
         self._ranks.append(rank)
         if self._signal is not None:
-            rank.stop("signal", self._signal, _SIGNAL_KILL_AFTER_S)
+            rank.stop("signal", self._signal, self._shutdown_s)
 
     def on_signal(self, number: int) -> None:
         if number not in ENDING_SIGNALS:
@@ -136,7 +147,7 @@ class _Job:
         self._signal = number
         self._code = self._code or exit_code(-number)
         for rank in self._ranks:
-            rank.stop("signal", signal.SIGKILL if impatient else number, _SIGNAL_KILL_AFTER_S)
+            rank.stop("signal", signal.SIGKILL if impatient else number, self._shutdown_s)
 
     def wait(self) -> int:
         """Wait for all ranks, end the others when one fails, and return our exit code."""
@@ -161,7 +172,7 @@ class _Job:
             warn(f"rank {ended.rank} {_fate(status)}, so the other ranks are being stopped")
             time.sleep(_PEER_DELAY_S)
             for rank in self._ranks:
-                rank.stop("peer", signal.SIGTERM, KILL_AFTER_S)
+                rank.stop("peer", signal.SIGTERM, self._shutdown_s)
 
 
 def _fate(status: int) -> str:

@@ -34,8 +34,8 @@ from paceline.runner._watch import counted_idle_s
 from paceline.store import Store
 from paceline.store._control import hidden
 
-KILL_AFTER_S = 10.0
-"""How long a rank that we end may take over it."""
+_KILL_AFTER_S = 10.0
+"""How long a rank that is stuck may take to end."""
 
 
 class Rank(Protocol):
@@ -137,7 +137,7 @@ class Supervisor:
             if orders.fatal and placement.local_rank == 0 and placement.rank != 0:  # Once a host.
                 warn("the job hangs, so it is being ended; rank 0 has the verdict")
         if orders.stop and self.stopping is None:
-            self.stop("hang", signal.SIGTERM, kill_after_s=KILL_AFTER_S)
+            self.stop("hang", signal.SIGTERM, kill_after_s=_KILL_AFTER_S)
         if orders.leaving and self._plan.timeouts.hang_s and not self._watches_alone:
             self._watches_alone = True
             _in_background(self._watch_alone, self._plan.timeouts.hang_s)
@@ -166,7 +166,7 @@ class Supervisor:
         if self._status is None and self.stopping is None:
             rank = self._plan.placement.rank
             warn(f"the job has failed, so rank {rank} is ended after {hang_s:g} s without progress")
-            self.stop("peer", signal.SIGTERM, kill_after_s=KILL_AFTER_S)
+            self.stop("peer", signal.SIGTERM, kill_after_s=_KILL_AFTER_S)
 
     def _note_stall(self, orders: Orders) -> None:
         stacks = read_stacks(self._rank.pid)
