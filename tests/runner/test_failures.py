@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+import subprocess
 
 import pytest
 
@@ -38,6 +39,16 @@ def test_the_first_rank_to_fail_is_named_and_the_others_are_stopped(
     assert blame(tmp_path)[:3] == ("crashed", "crash", [1])
     assert in_stack in first_stack(tmp_path)
     assert len(events(journal(tmp_path, 0), name="step")) == 12
+
+
+def test_a_crash_is_recorded_when_nobody_reads_the_output(tmp_path):
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [*PACELINE, "record", "-o", tmp_path, PLAIN, "--fault=segfault", "--culprit=0"]
+    with open(writer, "wb") as closed:
+        subprocess.run(command, stdout=closed, stderr=closed, timeout=120)
+    assert blame(tmp_path)[:3] == ("crashed", "crash", [0])
+    assert line_of("segfault") in first_stack(tmp_path)
 
 
 @pytest.mark.parametrize("fault", ["sleep", "hold the GIL", "stop"])

@@ -6,7 +6,6 @@ are left to other threads, whose faults cannot reach the rank.
 
 import os
 import signal
-import sys
 import threading
 import time
 from collections.abc import Callable
@@ -86,7 +85,8 @@ class Supervisor:
         on_exit(status)
         with guarded("noting the rank's end"):
             if "Fatal Python error" in (dump := self._read_faults()):
-                sys.stderr.write(dump)
+                with suppress(OSError):  # The terminal may have gone.
+                    os.write(2, dump.encode())
                 self._note_stacks(parse_dump(self._rank.pid, dump), ended_ns)
             self._notes.add("exit", {"status": status}, start_ns=ended_ns)
             self._notes.flush()
