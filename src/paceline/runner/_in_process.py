@@ -9,14 +9,13 @@ from contextlib import contextmanager
 from typing import IO, cast
 
 from paceline._native import spans as native
-from paceline.job._venue import SERVER_VARIABLE, Venue
 from paceline.placement._frameworks import current_placement
 from paceline.recorder._notices import guarded
 from paceline.runner import _rank
 from paceline.runner._disk import usable_output
 from paceline.runner._folders import DEFAULT_OUTPUT
 from paceline.runner._journal import Journal
-from paceline.runner._plan import Plan, Timeouts
+from paceline.runner._plan import Plan, Timeouts, find_venue
 from paceline.runner._processes import our_module
 
 
@@ -67,10 +66,12 @@ class _Recording:
     def __init__(
         self, output: str | os.PathLike[str], timeouts: Timeouts, store: str | None
     ) -> None:
+        # A spawned worker often has no rank until it calls init_process_group.
+        awaits_rank = current_placement().launcher is None and multiprocessing.parent_process()
         self._output, self._timeouts, self._store = usable_output(output), timeouts, store
         self._pid = os.getpid()
         self._journal = journal = Journal.create_unplaced(self._output)
-        self._added_variables: set[str] = set()
+        self._earlier_variables: dict[str, str | None] = {}
         self._sidecar = subprocess.Popen(
             our_module("_sidecar", str(journal.path), journal.setup.to_json(), str(self._pid)),
             stdin=subprocess.PIPE,
@@ -81,8 +82,7 @@ class _Recording:
         _rank.begin(journal.setup, self._sidecar.pid)
         self._ending = threading.Event()
         self._planner = threading.Thread(target=self._plan_when_placed, daemon=True)
-        # A spawned worker often has no rank until it calls init_process_group.
-        if current_placement().launcher is None and multiprocessing.parent_process() is not None:
+        if awaits_rank:
             self._planner.start()
         else:
             self._plan()
@@ -94,8 +94,11 @@ class _Recording:
         self._ending.set()
         if self._planner.is_alive():
             self._planner.join()
-        for name in self._added_variables:
-            os.environ.pop(name, None)
+        for name, value in self._earlier_variables.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
         self._sidecar.communicate(f"{status}\n".encode())
         for descriptor in self._journal.setup.descriptors():
             os.close(descriptor)
@@ -108,9 +111,8 @@ class _Recording:
 
     def _plan(self) -> None:
         placement = current_placement()
-        environ = {**os.environ, **({SERVER_VARIABLE: self._store} if self._store else {})}
-        venue = Venue.find(placement, environ)
-        self._added_variables = venue.variables().keys() - os.environ.keys()
-        os.environ.update({name: venue.variables()[name] for name in self._added_variables})
+        venue = find_venue(placement, self._store)
+        self._earlier_variables = {name: os.environ.get(name) for name in venue.variables()}
+        os.environ.update(venue.variables())  # They lead `paceline.join` to the same store.
         plan = Plan(self._output, placement, venue, self._timeouts)
         cast(IO[bytes], self._sidecar.stdin).write(f"{plan.to_json()}\n".encode())

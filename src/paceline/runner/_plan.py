@@ -1,7 +1,7 @@
 """What the processes of a job are told when they start."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from paceline.job._venue import Venue
@@ -52,3 +52,9 @@ class Plan:
             Timeouts(**fields.pop("timeouts")),
             **fields,
         )
+
+
+def find_venue(placement: Placement, store: str | None) -> Venue:
+    """A `store` that the user has named wins over the one in the environment."""
+    venue = Venue.find(placement)
+    return replace(venue, server=store or venue.server)

@@ -8,6 +8,7 @@ import os
 import signal
 import sys
 import traceback
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 from types import TracebackType
 
@@ -21,6 +22,9 @@ DUMP_SIGNAL = signal.SIGIO
 """Makes a rank write its own stacks. Scripts hardly ever use it."""
 
 _PR_SET_PTRACER = 0x59616D61
+
+_fault_handlers = ExitStack()
+"""Removes ours, which would write into whatever file next gets the number of `Setup.faults`."""
 
 
 @dataclass(frozen=True)
@@ -46,8 +50,10 @@ def begin(setup: Setup, supervisor_pid: int) -> None:
     _recording.start(setup.folder, bytes.fromhex(setup.header), map_vitals(setup.vitals))
     with guarded("preparing to read stacks"):
         faulthandler.register(DUMP_SIGNAL, setup.faults)
+        _fault_handlers.callback(faulthandler.unregister, DUMP_SIGNAL)
         if not faulthandler.is_enabled():
             faulthandler.enable(setup.faults)
+            _fault_handlers.callback(faulthandler.disable)
         if sys.platform == "linux":  # Where Yama is on, the supervisor's py-spy needs leave.
             ctypes.CDLL(None).prctl(_PR_SET_PTRACER, ctypes.c_ulong(supervisor_pid), 0, 0, 0)
     with guarded("observing PyTorch"):
@@ -57,6 +63,7 @@ def begin(setup: Setup, supervisor_pid: int) -> None:
 def end() -> None:
     with guarded("detaching from PyTorch"):
         detach()
+    _fault_handlers.close()
     _recording.stop()
 
 

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from paceline.job._venue import SERVER_VARIABLE, UNKNOWN_HOST, Venue
+from paceline.job._venue import UNKNOWN_HOST
 from paceline.placement._address import JobAddress, torch_variables
 from paceline.placement._launchers import find_placement
 from paceline.recorder._notices import guarded, warn
@@ -13,7 +13,7 @@ from paceline.runner._disk import usable_output
 from paceline.runner._folders import begin_attempt, lineage
 from paceline.runner._hub_process import HubProcess
 from paceline.runner._journal import Journal
-from paceline.runner._plan import Plan, Timeouts
+from paceline.runner._plan import Plan, Timeouts, find_venue
 from paceline.runner._processes import exit_code, fill_standard_streams
 from paceline.runner._script import supervise_script
 from paceline.runner._supervisor import Supervisor
@@ -29,10 +29,10 @@ def record_script(
 ) -> Outcome:
     """Run `python ARGUMENTS` as this rank. Only rank 0's outcome has a verdict."""
     fill_standard_streams()
-    environ = {**os.environ, **({SERVER_VARIABLE: store} if store else {})}
-    placement = find_placement(environ)
-    plan = Plan(usable_output(output), placement, Venue.find(placement, environ), timeouts)
-    environ |= torch_variables(plan.placement, JobAddress(plan.venue.job_id, plan.venue.host))
+    placement = find_placement()
+    venue = find_venue(placement, store)
+    plan = Plan(usable_output(output), placement, venue, timeouts)
+    environ = os.environ | torch_variables(placement, JobAddress(venue.job_id, venue.host))
     journal = Journal.create_unplaced(plan.output)
     return take_part(plan, lambda plan: supervise_script(plan, journal, arguments, environ, stdout))
 
