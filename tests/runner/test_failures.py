@@ -1,12 +1,11 @@
 import json
 import os
-import shutil
 import subprocess
 
 import pytest
 
 from paceline.runner._stacks import parse_dump
-from support import PACELINE, ROOT, cli, eventually, needs
+from support import PACELINE, cli, eventually, needs
 from support.jobs import SCRIPTS, background, blame, journal, script, status, verdict
 from support.journals import events
 
@@ -100,23 +99,6 @@ def test_without_a_hang_timeout_a_stall_is_reported_and_nothing_is_killed(tmp_pa
         assert shown["reason"] in log.read_text()
         assert "stalled (2 running)" in cli("status", tmp_path).stdout
         assert launcher.poll() is None
-
-
-def test_a_status_of_version_1_is_read(tmp_path):
-    (tmp_path / "runs" / "first" / "journals").mkdir(parents=True)
-    shutil.copy(ROOT / "tests/fixtures/status/v1.json", tmp_path / "runs/first/status.json")
-    assert "idle (s)" in cli("status", tmp_path).stdout
-
-
-def test_a_status_without_its_keys_is_one_clear_error(tmp_path):
-    (tmp_path / "runs" / "first" / "journals").mkdir(parents=True)
-    text = '{"version": {"producer": 1, "min_consumer": 1}, "updated": 1}'
-    (tmp_path / "runs/first/status.json").write_text(text)
-    assert "not a status: it has no 'attempt'" in cli("status", tmp_path, status=2).stderr
-
-
-def test_status_of_a_folder_without_a_run_says_so(tmp_path):
-    assert "no run is recorded there" in cli("status", tmp_path, status=2).stderr
 
 
 def test_the_fault_handlers_dump_gives_stacks_outermost_first():

@@ -2,6 +2,7 @@
 
 import json
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,22 @@ from paceline.runner._folders import Run, runs
 from paceline.runner._watch import SILENCE_S, RankState
 from paceline.versions._formats import STATUS
 
-_KEYS = {"run", "attempt", "state", "reason", "world_size", "ranks"}
+_KEYS = {
+    "attempt": int,
+    "run": str,
+    "state": str,
+    "reason": str | None,
+    "world_size": int,
+    "ranks": list,
+}
+_RANK_KEYS = {
+    "rank": int,
+    "state": str,
+    "host": str | None,
+    "steps": int | None,
+    "idle_s": int | float | None,
+    "status": int | None,
+}
 
 
 def write_status(collector: Collector, stall_reason: str | None, ended: bool) -> None:
@@ -37,9 +53,7 @@ def write_status(collector: Collector, stall_reason: str | None, ended: bool) ->
 
 def _describe(rank: int, state: RankState | None, now: float) -> dict[str, object]:
     if state is None:
-        return {"rank": rank, "state": "absent"} | dict.fromkeys(
-            ("host", "steps", "idle_s", "status")
-        )
+        return dict.fromkeys(_RANK_KEYS) | {"rank": rank, "state": "absent"}
     report = state.report
     if state.ended:
         word = "exited"
@@ -69,16 +83,25 @@ def read_status(folder: Path) -> dict[str, Any]:
         status: dict[str, Any] = json.loads(run.status_file.read_bytes())
         STATUS.check_json(status["version"], str(run.status_file))
         silent_s = time.time() - status["updated"]
-        if missing := _KEYS - status.keys():
-            raise ValueError(f"it has no {min(missing)!r}")
+        _check_keys(status, _KEYS, "it")
+        for rank in status["ranks"]:
+            _check_keys(rank, _RANK_KEYS, "a rank")
     except FileNotFoundError:
         raise PacelineError(f"{run.folder}: it has no status yet, or rank 0 is elsewhere") from None
-    except (ValueError, LookupError, TypeError) as error:
+    except (ValueError, LookupError, TypeError, RecursionError) as error:
         raise CorruptDataError(f"not a status: {error}", path=str(run.status_file)) from None
     if status["state"] == "ended":
-        with suppress(OSError, ValueError, LookupError):
+        with suppress(OSError, ValueError, LookupError, TypeError):
             status["reason"] = json.loads((run.folder / "verdict.json").read_bytes())["reason"]
     elif silent_s > 3 * SILENCE_S:
         status["state"] = "lost"
         status["reason"] = f"The job last reported {silent_s:.0f} s ago: it may have been killed."
     return status
+
+
+def _check_keys(fields: dict[str, object], kinds: Mapping[str, Any], owner: str) -> None:
+    for key, kind in kinds.items():
+        if key not in fields:
+            raise ValueError(f"{owner} has no {key!r}")
+        if not isinstance(fields[key], kind):
+            raise ValueError(f"{owner} has a {key!r} of type {type(fields[key]).__name__}")
