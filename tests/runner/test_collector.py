@@ -1,4 +1,5 @@
 import asyncio
+import json
 import os
 import random
 import shutil
@@ -8,11 +9,17 @@ from types import SimpleNamespace
 
 import pytest
 
+from paceline import store
+from paceline.job._venue import Venue
+from paceline.placement._launchers import Placement
 from paceline.runner._collector import Collector
 from paceline.runner._folders import new_run
-from paceline.runner._link import _ask
+from paceline.runner._link import COLLECTOR_KEY, Link, _ask
 from paceline.runner._messages import Hello, Orders, ProtocolError, Report, Welcome, encode
+from paceline.runner._plan import Plan, Timeouts
 from paceline.runner._shipping import Receiver, Sender
+from paceline.store._control import hidden
+from paceline.store._server import running
 from paceline.versions._formats import MEETING
 
 
@@ -81,6 +88,23 @@ def test_a_collector_short_of_room_still_listens_and_says_where_to_resume(collec
         assert collector.ranks[1].report.steps == 2
         assert send(2, steps=3) is None
     assert (collector.run.journal(0, 1) / "000000.totals").read_bytes() == b"abab"
+
+
+def test_a_supervisor_does_not_wait_for_a_collector_that_has_gone(tmp_path):
+    report = Report()
+    member = SimpleNamespace(welcomed=lambda *_: True, report=lambda: report, obey=lambda _: None)
+    with running() as url, store.connect(url) as client:
+        with socket.create_server(("127.0.0.1", 0)) as server:
+            hidden(client).set(COLLECTOR_KEY, json.dumps([*server.getsockname(), "token"]))
+            link = Link(Plan(tmp_path, Placement(), Venue("job", "", url), Timeouts()), member)
+            connection, _ = server.accept()
+        with connection:
+            for answer in (Welcome(), Orders(leaving=True)):
+                connection.recv(1 << 16)
+                connection.sendall(encode(answer))
+    report.status = 0
+    link.finish(hurried=lambda: False)
+    assert not link._thread.is_alive()  # It gave up by itself, before any deadline.
 
 
 def test_only_a_journals_files_are_written(tmp_path):

@@ -11,7 +11,16 @@ from typing import cast
 from paceline.errors import PacelineError
 from paceline.recorder._notices import guarded, notice_fault
 from paceline.runner._folders import Run
-from paceline.runner._messages import Hello, Orders, ProtocolError, Report, Welcome, encode, take
+from paceline.runner._messages import (
+    REPORTS_PER_S,
+    Hello,
+    Orders,
+    ProtocolError,
+    Report,
+    Welcome,
+    encode,
+    take,
+)
 from paceline.runner._shipping import Receiver
 from paceline.runner._watch import RankState
 from paceline.versions._formats import MEETING
@@ -19,7 +28,6 @@ from paceline.versions._formats import MEETING
 _HELLO_PATIENCE_S = 10.0
 
 # All ranks together stay within these, so the collector's load does not grow with the job.
-_REPORTS_PER_S = 2048
 _TOTAL_BYTES_PER_S = 64 << 20
 _RANK_BYTES_PER_S = 1 << 20
 
@@ -32,7 +40,7 @@ class Collector:
         self.token = secrets.token_hex(16)
         self.ranks: dict[int, RankState] = {}
         self.orders = Orders()
-        self.period_s = max(0.5, world_size / _REPORTS_PER_S)
+        self.period_s = max(0.5, world_size / REPORTS_PER_S)
         self._connections: dict[int, _Connection] = {}
         self._marker = run.attempt(attempt) / f".collector-{secrets.token_hex(4)}"
 

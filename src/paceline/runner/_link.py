@@ -22,9 +22,13 @@ from paceline.versions._formats import MEETING
 COLLECTOR_KEY = "collector"
 """The hidden key under which the hub publishes the collector's host, port and token."""
 
-_PATIENCE_S = 10.0
-_HURRIED_S = 3.0
-_VERDICT_PATIENCE_S = 20.0
+# How long a supervisor whose rank has ended waits for the collector:
+_PATIENCE_S = 10.0  # for any one answer,
+_HURRIED_S = 3.0  # after a failure, for one that is silent,
+_VERDICT_PATIENCE_S = 20.0  # after a failure, for one that still answers,
+_LAST_TRY_S = 2.0  # and past the join timeout, for one that was never found.
+
+_URGENT_PERIOD_S = 0.1
 _RETRY_S = 0.5
 _SMALLEST_PIECE = 4096
 
@@ -77,7 +81,7 @@ class Link:
             elif self._answered_at:
                 deadline = max(ended_at, self._answered_at) + _PATIENCE_S
             else:
-                deadline = self._started_at + self._plan.timeouts.join_s + 2.0
+                deadline = self._started_at + self._plan.timeouts.join_s + _LAST_TRY_S
             if time.monotonic() > deadline:
                 return
             self._thread.join(0.05)
@@ -85,18 +89,23 @@ class Link:
     def _keep_reporting(self) -> None:
         while True:
             try:
-                return self._session()
+                self._session()
+                return
             except _Refused as refusal:
-                return self._member.notice(
-                    f"rank {self._plan.placement.rank} was refused: {refusal}"
-                )
+                self._member.notice(f"rank {self._plan.placement.rank} was refused: {refusal}")
+                return
             except (OSError, PacelineError, ValueError) as error:
                 waited_s = time.monotonic() - self._started_at
-                if not self._answered_at and waited_s >= self._plan.timeouts.join_s:
+                overdue = not self._answered_at and waited_s >= self._plan.timeouts.join_s
+                if overdue:
                     self._member.notice(
                         f"this rank records alone until it finds the others: {error}"
                     )
-            time.sleep(_RETRY_S)
+                gone = self._answered_at and isinstance(error, ConnectionRefusedError)
+                if (overdue or gone) and self._member.report().status is not None:
+                    return
+            self._woken.wait(_RETRY_S)
+            self._woken.clear()
 
     def _session(self) -> None:
         # Once the collector is known, it is reached even if the store has gone.
@@ -121,6 +130,8 @@ class Link:
         sender = None if self._shares_disk else Sender(self._member.folder, welcome.sizes)
         most = min(int(welcome.bytes_per_s * welcome.period_s), _messages.MAX_BODY_BYTES)
         budget = _SMALLEST_PIECE * 8
+        world_size = self._plan.placement.world_size
+        urgent_period_s = max(_URGENT_PERIOD_S, world_size / _messages.REPORTS_PER_S)
         while True:
             self._woken.clear()
             report, began = self._member.report(), time.monotonic()
@@ -138,6 +149,8 @@ class Link:
             # Send no more than a slow link carries in one period, so that heartbeats stay fresh.
             spare_s = welcome.period_s - (self._answered_at - began)
             budget = max(min(budget * 2, most) if spare_s > 0 else budget // 2, _SMALLEST_PIECE)
+            if orders.fatal or holds_on:  # Nothing but the next order is awaited.
+                spare_s = min(spare_s, urgent_period_s)
             # Once the rank has ended, there is no training that the rest of the journal disturbs.
             if report.status is None or not has_more:
                 self._woken.wait(max(spare_s, 0))

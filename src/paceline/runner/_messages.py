@@ -16,6 +16,9 @@ _SIZES = struct.Struct("<II")
 _MAX_FIELDS_BYTES = 1 << 16
 MAX_BODY_BYTES = 1 << 20
 
+REPORTS_PER_S = 2048
+"""Of all ranks together, so that the collector's load does not grow with the job."""
+
 
 class ProtocolError(PacelineError):
     """The other side sent something that is not a message, or refused ours."""
