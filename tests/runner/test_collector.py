@@ -5,6 +5,7 @@ import random
 import shutil
 import socket
 import threading
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -92,7 +93,9 @@ def test_a_collector_short_of_room_still_listens_and_says_where_to_resume(collec
 
 def test_a_supervisor_does_not_wait_for_a_collector_that_has_gone(tmp_path):
     report = Report()
-    member = SimpleNamespace(welcomed=lambda *_: True, report=lambda: report, obey=lambda _: None)
+    member = SimpleNamespace(
+        welcomed=lambda *_: True, report=lambda: replace(report), obey=lambda _: None
+    )
     with running() as url, store.connect(url) as client:
         with socket.create_server(("127.0.0.1", 0)) as server:
             hidden(client).set(COLLECTOR_KEY, json.dumps([*server.getsockname(), "token"]))

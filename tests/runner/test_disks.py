@@ -18,7 +18,7 @@ from support.jobs import script
 TRAIN = """
     import contextlib, os, time, paceline
     job = paceline.join()
-    for step in range(40):
+    for step in range(int(os.environ.get("STEPS", 40))):
         with paceline.span("load", phase="input"):
             time.sleep(0.04 * job.rank)
         job.barrier()
@@ -77,7 +77,7 @@ def test_a_verdict_that_the_disk_will_not_take_is_still_shown(tmp_path):
     ("commands", "inodes"), [(RUN, 4), (RUN, 6), (RECORD, 5)], ids=["run", "journal", "record"]
 )
 def test_folders_that_cannot_be_made_cost_warnings(tmp_path, commands, inodes):
-    done = on_a_disk(tmp_path, f"nr_inodes={inodes}", commands)
+    done = on_a_disk(tmp_path, f"nr_inodes={inodes}", f"export STEPS=3\n{commands}")
     assert "failed, and the job goes on: OSError: [Errno 28]" in done.stderr
 
 

@@ -81,7 +81,7 @@ def test_a_failure_is_diagnosed_while_torchrun_tears_down(hosts, options, fault,
 
 def test_a_host_that_dies_has_its_last_seconds_in_the_verdict(hosts):
     output = hosts[0].output
-    ranks = by_hand(hosts, "--hang-timeout", 3, PLAIN, "--steps", 9999)
+    ranks = by_hand(hosts, "--hang-timeout", 3, "--stall-timeout", 5, PLAIN, "--steps", 9999)
     eventually(lambda: training(output, steps=60))
     hosts[2].power_off()
     eventually(lambda: status(output)["state"] == "stalled", timeout=120)
@@ -100,10 +100,10 @@ def test_the_hang_timeout_outlives_a_hub_whose_rank_has_failed(hosts):
         assert job.rank != 0
         time.sleep(600)  # As NCCL waits for a peer that has gone.
     """
-    ranks = by_hand(hosts, "--hang-timeout", 12, script(hosts[0].folder, code))
+    ranks = by_hand(hosts, "--hang-timeout", 8, script(hosts[0].folder, code))
     assert codes(ranks) == [1, 143, 143]
     assert blame(hosts[0].output)[:3] == ("crashed", "crash", [0])
-    assert "rank 2 is ended after 12 s without progress" in hosts[2].log()
+    assert "rank 2 is ended after 8 s without progress" in hosts[2].log()
 
 
 def test_a_wall_clock_that_is_set_in_mid_run_changes_nothing(hosts, tmp_path):
@@ -137,9 +137,9 @@ def test_a_wall_clock_that_is_set_in_mid_run_changes_nothing(hosts, tmp_path):
 
 
 def test_a_rank_that_never_starts_is_named_within_the_timeout(hosts):
-    by_hand(hosts[:2], "--join-timeout", 8, script(hosts[0].folder, "import time; time.sleep(600)"))
+    by_hand(hosts[:2], "--join-timeout", 4, script(hosts[0].folder, "import time; time.sleep(600)"))
     for host in hosts[:2]:
-        eventually(lambda host=host: "rank 2 of 3 did not appear within 8 s" in host.log())
+        eventually(lambda host=host: "rank 2 of 3 did not appear within 4 s" in host.log())
 
 
 @needs("torch")

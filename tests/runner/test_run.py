@@ -189,7 +189,7 @@ def test_torchruns_variable_says_when_a_rank_that_lingers_is_killed(tmp_path, tr
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
         if paceline.join().rank == 1:
             {trigger}
-        time.sleep(8)
+        time.sleep(25)
         print("outlived")
     """
     environ = {**os.environ, "TORCH_ELASTIC_SHUTDOWN_TIMEOUT": "0"}
