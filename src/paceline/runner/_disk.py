@@ -51,7 +51,8 @@ def _fault_of(output: Path) -> str | None:
         else:
             faults.put(None)
 
-    thread = threading.Thread(target=probe, daemon=True)
-    thread.start()
-    thread.join(_PATIENCE_S)
-    return f"no answer in {_PATIENCE_S:g} s" if faults.empty() else faults.get()
+    threading.Thread(target=probe, daemon=True).start()
+    try:
+        return faults.get(timeout=_PATIENCE_S)
+    except queue.Empty:
+        return f"no answer in {_PATIENCE_S:g} s"

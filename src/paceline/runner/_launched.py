@@ -1,8 +1,8 @@
 """The main module of a supervisor that `paceline run` started.
 
 Arguments: the plan, the descriptor of a socket to the launcher, and Python's arguments. The
-supervisor writes the rank's status to the socket as soon as it is known. The launcher writes a
-line `WHY SIGNAL SECONDS` to have the rank ended; if it vanishes, the rank is killed at once.
+supervisor writes a line `STATUS [WHY]` to the socket as soon as the rank has ended. The launcher
+writes `WHY SIGNAL SECONDS` to have the rank ended; if it vanishes, the rank is killed at once.
 """
 
 import os

@@ -8,6 +8,7 @@ import subprocess
 import sysconfig
 from dataclasses import dataclass, replace
 from itertools import takewhile
+from typing import Any
 
 import psutil
 
@@ -84,21 +85,25 @@ def _spy_on(pid: int) -> list[_Thread]:
             continue
         except (OSError, ValueError, subprocess.TimeoutExpired):
             break
-        return [
-            _Thread(
-                trace["thread_name"] or hex(trace["thread_id"]),
-                main=trace is traces[-1]
-                if _unnamed(traces)
-                else trace["thread_name"] == "MainThread",
-                frames=[f"{f['filename']}:{f['line']} in {f['name']}" for f in trace["frames"]],
-            )
-            for trace in traces
-        ]
+        return _spied_threads(traces)
     return []
 
 
-def _unnamed(traces: list[dict[str, object]]) -> bool:
-    return all(trace["thread_name"] != "MainThread" for trace in traces)
+def _spied_threads(traces: list[dict[str, Any]]) -> list[_Thread]:
+    names = [trace["thread_name"] or hex(trace["thread_id"]) for trace in traces]
+    # Threads have no names until `threading` is imported. The oldest comes last.
+    main = names.index("MainThread") if "MainThread" in names else len(names) - 1
+    return [
+        _Thread(
+            names[index],
+            index == main,
+            [
+                f"{frame['filename']}:{frame['line']} in {frame['name']}"
+                for frame in trace["frames"]
+            ],
+        )
+        for index, trace in enumerate(traces)
+    ]
 
 
 def _state(pid: int) -> str:

@@ -45,10 +45,13 @@ class Rank(Protocol):
 
 
 class Supervisor:
+    """Its `welcomed`, `report`, `obey` and `notice` are the `Member` that its link calls."""
+
     def __init__(self, plan: Plan, journal: Journal, rank: Rank) -> None:
         self.folder = journal.setup.folder
         self.path = journal.path
         self.placed = journal.path.is_relative_to(plan.output / "runs")
+        """Whether the journal has its place in a run."""
         self.stopping: str | None = None
         """Why the rank is being ended: `peer`, `hang` or `signal`."""
         self._plan = plan
