@@ -94,6 +94,21 @@ class TestTorch:
         (batch,) = Loader(paths, 10, features=FEATURES, output="torch", collate=noting(arrays))
         assert batch["nested"][0].data_ptr() == arrays[0].ctypes.data
 
+    @pytest.mark.parametrize(
+        "made", [np.arange(3)[::-1], np.frombuffer(b"\2\1\0", np.uint8)], ids=["reversed", "frozen"]
+    )
+    def test_an_array_that_no_tensor_may_view_is_copied(self, paths, made):
+        (batch,) = Loader(paths, 10, features=ID, output="torch", collate=lambda records: made)
+        assert batch.tolist() == [2, 1, 0]
+        assert not np.shares_memory(batch.numpy(), made)
+
+    def test_a_tensor_that_numpy_cannot_stack_is_named(self, paths):
+        import torch
+
+        made = {"x": torch.ones(1, dtype=torch.bfloat16)}
+        with pytest.raises(ValueError, match=r"'x' cannot be stacked.*pass `collate`"):
+            list(Loader(paths, 10, features=ID, transform=lambda record, rng: made))
+
     def test_pinning_without_a_gpu_warns(self, paths, monkeypatch):
         monkeypatch.setattr("torch.cuda.is_available", lambda: False)
         with pytest.warns(RuntimeWarning, match="no GPU"):

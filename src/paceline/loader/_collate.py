@@ -27,7 +27,7 @@ def stack(records: Sequence[Any], variable: Mapping[str, int], *, ragged: bool) 
             continue
         try:
             columns[name] = _column(cells, variable.get(name, 0))
-        except ValueError as error:
+        except (TypeError, ValueError) as error:
             raise ValueError(
                 f"transform's {name!r} cannot be stacked: {error}; {_ADVICE}"
             ) from None

@@ -55,7 +55,11 @@ def _to_torch(pin_memory: bool) -> Callable[[Any], Any]:
     import torch
 
     def share(value: Any) -> Any:
-        return torch.from_numpy(value) if _is_numeric(value) else value
+        if not _is_numeric(value):
+            return value
+        # A `collate` can make arrays that no tensor may view: read-only or reversed ones.
+        can_share = value.flags.writeable and min(value.strides, default=0) >= 0
+        return torch.from_numpy(value if can_share else value.copy())
 
     if not pin_memory:
         return share
@@ -79,11 +83,8 @@ def _to_jax() -> Callable[[Any], Any]:
         if not _is_numeric(value):
             return value
         narrow = value.astype(jax.dtypes.canonicalize_dtype(value.dtype), copy=False)
-        if (
-            narrow is not value
-            and value.dtype.kind in "iu"
-            and (lost := value[narrow != value]).size
-        ):
+        may_wrap = narrow is not value and value.dtype.kind in "iu"
+        if may_wrap and (lost := value[narrow != value]).size:
             raise SchemaError(
                 f"the value {lost[0]} does not fit JAX's {narrow.dtype}; "
                 "set JAX_ENABLE_X64=1, or reduce it in a transform"
