@@ -117,9 +117,16 @@ def _expand_name(name: str) -> list[str]:
     if spec := ShardSpec.parse(name):
         return _shards(spec)
     if _remote.WILDCARD.search(name):
-        matches = find_files(name)
+        matches = find_files(name) or _find_in_literal_folder(name)
         return without_sidecars(matches) or matches or _missing("No file matches", name)
     return _missing(os.strerror(errno.ENOENT), name)
+
+
+def _find_in_literal_folder(pattern: str) -> list[str]:
+    """Take a folder such as "run [2]" for what it is called, and not for a pattern."""
+    folder, _, name = pattern.rpartition("/")
+    is_literal = "[" in folder and kind_of(folder) == "directory"
+    return find_files(f"{glob.escape(folder)}/{name}") if is_literal else []
 
 
 def _warn_of_leftovers(paths: Iterable[str]) -> None:
