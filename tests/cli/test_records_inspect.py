@@ -11,7 +11,7 @@ import pytest
 
 from paceline import records
 from paceline.records._tools import _verify
-from support import PACELINE
+from support import PACELINE, cli
 from support.record_files import flip, framed, offsets, payloads, write
 from support.records_cli import answer, refusal, run, write_rows
 
@@ -140,6 +140,8 @@ def test_schema_gives_shapes_that_read_every_record(tmp_path):
 
 def test_standard_input_is_a_source():
     assert run("count", "-", input=framed(RECORDS)).stdout == "10\n"
+    closed = cli("records", "count", "-", status=2, preexec_fn=lambda: os.close(0))
+    assert closed.stderr == "Error: -: Standard input is closed\n"
 
 
 @pytest.mark.parametrize(

@@ -119,6 +119,27 @@ def test_repair_keeps_every_sound_record_and_the_compression(tmp_path, compressi
     assert (found["records"], (tmp_path / "a").read_bytes()) == (7, before)
 
 
+def test_repair_tells_of_a_cut_that_only_the_manifest_shows(shards):
+    assert run("repair", "a@3", "b@2").stderr == ""
+    os.truncate(shards[1], shards[1].stat().st_size // 2)
+    assert "come to 12 records, not 10" in run("repair", "a@3", "c@2").stderr
+    assert "come to 4 records, not 2" in run("repair", shards[1], "d").stderr
+    Path("a.manifest.json").write_text("{")
+    assert run("repair", "a@3", "e@2").stderr == ""
+
+
+def test_the_many_faults_of_one_file_do_not_hide_anothers(tmp_path):
+    many = payloads(300)
+    data = bytearray(framed(many))
+    for end in offsets(many)[1::2]:
+        data[end - 1] ^= 1
+    (tmp_path / "a").write_bytes(data)
+    flip(write(tmp_path / "b", RECORDS), -1)
+    lines = run("verify", "a", "b", status=1).stdout.splitlines()
+    assert [line.partition(":")[0] for line in lines[:11]] == ["a"] * 10 + ["b"]
+    assert lines[11] == "and 140 more, which --json lists"
+
+
 def test_repair_refuses_to_replace_its_input_or_to_save_nothing(tmp_path):
     write(tmp_path / "a", RECORDS)
     os.symlink("a", "link")

@@ -11,7 +11,7 @@ import click
 from paceline.cli._output import json_option, print_json, print_table, printable, progress, warn
 from paceline.cli._records_text import (
     as_python,
-    fault_line,
+    fault_lines,
     plural,
     record_as_json,
     record_lines,
@@ -26,8 +26,6 @@ from paceline.records._tools import _convert, _inspect, _upkeep, _verify
 from paceline.records._tools._formats import COMPRESSIONS, Format
 from paceline.records._tools._names import as_files, without_notes
 from paceline.records._tools._passes import Passes, no_progress
-
-_MAX_FAULTS_SHOWN = 100
 
 _sources = click.argument("sources", metavar="SOURCE...", nargs=-1, required=True)
 _split = click.option("--split", help="Read this split of a TFDS folder, as in train[:80%].")
@@ -189,10 +187,8 @@ def verify(sources: Sequence[str], as_json: bool) -> None:
 
 
 def _print_faults(faults: Sequence[_verify.Fault], *, err: bool = False) -> None:
-    for fault in faults[:_MAX_FAULTS_SHOWN]:
-        click.echo(fault_line(fault), err=err)
-    if len(faults) > _MAX_FAULTS_SHOWN:
-        click.echo(f"and {len(faults) - _MAX_FAULTS_SHOWN:,} more, which --json lists", err=err)
+    for line in fault_lines(faults):
+        click.echo(line, err=err)
 
 
 @command.command()
@@ -211,6 +207,11 @@ def repair(file: str, out: str, compression: str | None, as_json: bool) -> None:
     """
     with _open([file]) as passes:
         written, losses = _upkeep.repair(passes, _output_name(out), compression)
+        stored = _verify.stored_count(passes.paths)
+    if stored is not None and stored != written.records:
+        warn(
+            f"the counts kept beside the source come to {stored:,} records, not {written.records:,}"
+        )
     if not as_json:
         _print_faults([*map(_verify.Fault.of, losses)], err=STANDARD_OUTPUT in written.files)
     _print_written(written, as_json, losses=_losses_as_json(losses))

@@ -1,5 +1,6 @@
 """Records, features and faults as `paceline records` prints them."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -10,13 +11,28 @@ from paceline.records._tools._verify import Fault
 
 _MAX_VALUES = 8
 _MAX_BYTES = 60
+_MAX_FAULTS = 100
+_MAX_FAULTS_OF_A_FILE = 10
 
 
 def plural(count: int, thing: str) -> str:
     return f"{count:,} {thing}{'' if count == 1 else 's'}"
 
 
-def fault_line(fault: Fault) -> str:
+def fault_lines(faults: Sequence[Fault]) -> Iterator[str]:
+    """Yield the first few of each file. One bad byte of deflate data can spoil hundreds."""
+    seen: Counter[str] = Counter()
+    shown = 0
+    for fault in faults:
+        seen[fault.path] += 1
+        if seen[fault.path] <= _MAX_FAULTS_OF_A_FILE and shown < _MAX_FAULTS:
+            shown += 1
+            yield _fault_line(fault)
+    if shown < len(faults):
+        yield f"and {len(faults) - shown:,} more, which --json lists"
+
+
+def _fault_line(fault: Fault) -> str:
     if fault.offset is None:
         return printable(f"{fault.path}: {fault.reason}")
     lost = plural(fault.size or 0, "byte")

@@ -148,9 +148,8 @@ class IndexCache:
             except OSError as error:
                 why = error.strerror or str(error)
         if self._must_store:
-            raise PacelineError(
-                f"{place or self._index_dir or FOLDER}: indexes cannot be kept: {why}"
-            )
+            where = place or self._index_dir or FOLDER
+            raise PacelineError(f"{where}: indexes cannot be kept: {why}; see --index-dir")
         message = f"indexes are not being kept, and will be built again ({why}); see index_dir"
         warnings.warn(message, RuntimeWarning, stacklevel=1)
         return False

@@ -1,5 +1,6 @@
 """The names on a command line, before they are taken as sources."""
 
+import errno
 import os
 import shutil
 import sys
@@ -23,6 +24,8 @@ def as_files(names: Sequence[str]) -> Iterator[list[str]]:
             is_pipe = os.path.exists(name) and not (os.path.isfile(name) or os.path.isdir(name))
             if name != "-" and not is_pipe:
                 return name
+            if name == "-" and sys.stdin is None:
+                raise OSError(errno.EBADF, "Standard input is closed", name)
             folder = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="paceline-"))
             stream = cleanup.enter_context(open(name, "rb")) if is_pipe else sys.stdin.buffer
             with open(f"{folder}/{'pipe' if is_pipe else 'stdin'}", "wb") as copy:

@@ -1,12 +1,13 @@
 """Checking every CRC, and the counts that our manifests and TFDS keep beside the shards."""
 
+import contextlib
 import glob
 import os
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from paceline.errors import CorruptDataError
+from paceline.errors import CorruptDataError, PacelineError
 from paceline.records._damage import Loss
 from paceline.records._files import absolute
 from paceline.records._manifest import SUFFIX, manifest_path, read_manifest
@@ -96,6 +97,16 @@ def verify(names: Sequence[str], progress: Progress) -> Findings:
             findings.notes.append(f"{path} is not there, though other shards of that name are")
     findings.check(shards.values(), claims, progress)
     return findings
+
+
+def stored_count(paths: Collection[str]) -> int | None:
+    """Return how many records the lists beside some files give them, if each file is listed."""
+    counts: dict[str, int | None] = {}
+    with contextlib.suppress(OSError, PacelineError):  # `verify` is there to tell of those.
+        for origin in _lists_beside(paths):
+            counts |= {absolute(path): claim.records for path, claim in _read_claims(origin)}
+    listed = [count for path in paths if (count := counts.get(absolute(path))) is not None]
+    return sum(listed) if len(listed) == len(paths) else None
 
 
 def _is_list(path: str) -> bool:
