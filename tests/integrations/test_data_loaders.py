@@ -66,8 +66,10 @@ class TestTorch:
 
         with pytest.raises(TypeError, match="as_dataloader"):
             list(DataLoader(loader))
+        batches = iter(DataLoader(Wrapper(), None, num_workers=1, multiprocessing_context="fork"))
         with pytest.raises(RuntimeError, match=r"worker process.*RecordSource"):
-            list(DataLoader(Wrapper(), None, num_workers=2, multiprocessing_context="fork"))
+            next(batches)
+        assert list(batches) == []  # A worker that is left to the collector is awaited for 5 s.
         assert sorted(ids(DataLoader(Wrapper(), None))) == list(range(10))
 
     def test_as_dataloader_keeps_epochs_and_state(self, paths):

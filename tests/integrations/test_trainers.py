@@ -1,4 +1,4 @@
-"""Real jobs: two ranks train with batches of 3, and other jobs go on from their checkpoints."""
+"""Real jobs: two ranks train with batches of 3, and go on from checkpoints in other steps."""
 
 import json
 from pathlib import Path
@@ -16,11 +16,14 @@ STEP = 2 * 3
 STEPS = 5
 
 
-def job(folder, ranks, stage, *args):
-    """Return the records that each run of the job saw, in the global order."""
+def job(folder, ranks, *stages):
     script = Path(__file__).parent / "scripts/frameworks.py"
-    cli("run", "-n", ranks, "-o", folder / "out", script, folder, stage, *args, timeout=280)
-    seen = [json.loads((folder / f"{stage}-{rank}.json").read_text()) for rank in range(ranks)]
+    cli("run", "-n", ranks, "-o", folder / "out", script, folder, *stages, timeout=280)
+
+
+def seen_in(folder, stage):
+    """Return the records that each run of a stage saw, in the global order."""
+    seen = [json.loads(path.read_text()) for path in sorted(folder.glob(f"{stage}-*.json"))]
     steps = {run: zip(*(each[run] for each in seen), strict=True) for run in seen[0]}
     return {run: [i for step in steps[run] for batch in step for i in batch] for run in steps}
 
@@ -29,6 +32,8 @@ def job(folder, ranks, stage, *args):
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("trainers")
     write_shards(folder / "data", [RECORDS - 4, 4])
+    job(folder, 2, "save:3", "smaller:1")  # One job, as importing takes longer than training.
+    job(folder, 1, "larger:14")
     return folder
 
 
@@ -41,13 +46,12 @@ def order(folder):
 
 @pytest.fixture(scope="module")
 def saved(folder):
-    return job(folder, 2, "save")
+    return seen_in(folder, "save")
 
 
-@pytest.fixture(scope="module", params=[(2, 1), (1, 14)], ids=["smaller steps", "larger steps"])
-def resumed(request, folder, saved):
-    ranks, batch_size = request.param
-    return job(folder, ranks, "resume", batch_size)
+@pytest.fixture(scope="module", params=["smaller", "larger"])
+def resumed(request, folder):
+    return seen_in(folder, request.param)
 
 
 def after(steps):

@@ -4,8 +4,6 @@ import shutil
 import subprocess
 import sys
 
-import pytest
-
 from paceline import profile
 from support import ROOT, cli, needs
 from support.loading import write_shards
@@ -16,17 +14,24 @@ def example(name, *args):
     return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
 
 
-@needs("torch")
-@pytest.mark.parametrize(
-    ("name", "count"), [("tfx_taxi-00000-of-00012.gz", 424), ("tfx_penguin-00000-of-00001.gz", 234)]
-)
-def test_the_tabular_model_learns_from_real_data(corpus, tmp_path, name, count):
-    path = shutil.copy(corpus / "records" / name, tmp_path)
-    script = ROOT / "examples/train_tabular.py"
-    printed = cli("run", "-n", 2, "-o", tmp_path / "out", script, path, timeout=280).stdout
+def check_learning(printed, count):
     losses = [float(loss) for loss in re.findall(rf"loss (\S+) over {count} records", printed)]
     assert len(losses) == 10
     assert losses[-1] < losses[0] / 2
+
+
+@needs("torch")
+def test_the_tabular_model_learns_without_a_launcher(corpus, tmp_path):
+    path = shutil.copy(corpus / "records/tfx_penguin-00000-of-00001.gz", tmp_path)
+    check_learning(example("train_tabular.py", path), 234)
+
+
+@needs("torch")
+def test_the_tabular_model_learns_on_two_ranks(corpus, tmp_path):
+    path = shutil.copy(corpus / "records/tfx_taxi-00000-of-00012.gz", tmp_path)
+    script = ROOT / "examples/train_tabular.py"
+    printed = cli("run", "-n", 2, "-o", tmp_path / "out", script, path, timeout=280).stdout
+    check_learning(printed, 424)
     assert json.loads((tmp_path / "out/verdict.json").read_text())["steps"] >= 80
 
 

@@ -1,6 +1,7 @@
 """One rank of a job that trains under each framework, and notes the records that each run saw.
 
-`frameworks.py FOLDER save` trains for two epochs with many checkpoints. `resume` goes on from some.
+`frameworks.py FOLDER STAGE:BATCH_SIZE...` runs stages in turn. `save` trains for two epochs with
+many checkpoints, and any other goes on from some of them.
 """
 
 import json
@@ -21,14 +22,12 @@ from paceline.integrations.torch import as_dataloader
 from paceline.loader import Loader
 from paceline.records import Feature
 
-folder, saving = Path(sys.argv[1]), sys.argv[2] == "save"
-seen = {}
+folder = Path(sys.argv[1])
 
 
 def make_loader(**options):
-    batch_size = 3 if saving else int(sys.argv[3])
     features = {"id": Feature("int64")}
-    return Loader(folder / "data", batch_size, features=features, output="torch", **options)
+    return Loader(folder / "data", int(batch_size), features=features, output="torch", **options)
 
 
 def note(run, ids):
@@ -126,16 +125,19 @@ def with_hugging_face(run, checkpoint=None):
 
 
 dist.init_process_group("gloo")
-with_distributed_checkpoint()
-if saving:
-    with_lightning("lightning")
-    with_hugging_face("hf")
-    with_accelerate()
-else:
-    for name in ("step=2", "step=4", "step=5", "step=6", "epoch=0"):
-        with_lightning(f"lightning {name}", folder / f"lightning/{name}.ckpt")
-    for update in range(1, 5):
-        with_hugging_face(f"hf {update}", str(folder / f"hf/checkpoint-{update}"))
-(folder / f"{sys.argv[2]}-{os.environ['RANK']}.json").write_text(json.dumps(seen))
-dist.barrier()
+for argument in sys.argv[2:]:
+    stage, batch_size = argument.split(":")
+    seen, saving = {}, stage == "save"
+    with_distributed_checkpoint()
+    if saving:
+        with_lightning("lightning")
+        with_hugging_face("hf")
+        with_accelerate()
+    else:
+        for name in ("step=2", "step=4", "step=5", "step=6", "epoch=0"):
+            with_lightning(f"lightning {name}", folder / f"lightning/{name}.ckpt")
+        for update in range(1, 5):
+            with_hugging_face(f"hf {update}", str(folder / f"hf/checkpoint-{update}"))
+    (folder / f"{stage}-{os.environ['RANK']}.json").write_text(json.dumps(seen))
+    dist.barrier()
 dist.destroy_process_group()
