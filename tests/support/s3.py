@@ -1,6 +1,7 @@
 """A real S3 server on loopback, behind a relay that counts requests and can make them fail."""
 
 import contextlib
+import functools
 import http.client
 import http.server
 import json
@@ -24,11 +25,24 @@ def _free_ports(count):
 
 @contextlib.contextmanager
 def seaweedfs(folder):
-    """Run SeaweedFS, and yield its S3 port."""
+    """Run SeaweedFS, and yield its S3 port. It may hold up a write in its first 15 s."""
     keys = [{"accessKey": KEY, "secretKey": SECRET}]
     identity = {"name": "tests", "credentials": keys, "actions": ["Admin", "Read", "Write", "List"]}
     (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
-    ports = _free_ports(len(_PORT_FLAGS))
+    for _ in range(3):  # Another process may take a port before the server does.
+        ports = _free_ports(len(_PORT_FLAGS))
+        server = _start(folder, ports)
+        try:
+            if eventually(functools.partial(_state_of, server, ports), timeout=180) == "listening":
+                yield ports[0]
+                return
+        finally:
+            server.kill()
+            server.wait()
+    raise AssertionError((folder / "log").read_text())
+
+
+def _start(folder, ports):
     command = [
         *(program("weed"), "server", "-s3", "-dir=.", "-ip=127.0.0.1", "-ip.bind=127.0.0.1"),
         *("-master.telemetry=false", "-master.peers=none", "-master.volumeSizeLimitMB=256"),
@@ -36,20 +50,15 @@ def seaweedfs(folder):
         *("-s3.localSocket=s3.sock", "-filer.localSocket=filer.sock"),
         *(f"{flag}={port}" for flag, port in zip(_PORT_FLAGS, ports, strict=True)),
     ]
-
-    def is_listening():
-        assert server.poll() is None, (folder / "log").read_text()
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", ports[0])) == 0
-
     with open(folder / "log", "wb") as log:
-        server = subprocess.Popen(command, cwd=folder, stdout=log, stderr=log)
-    try:
-        eventually(is_listening, timeout=180)
-        yield ports[0]
-    finally:
-        server.kill()
-        server.wait()
+        return subprocess.Popen(command, cwd=folder, stdout=log, stderr=log)
+
+
+def _state_of(server, ports):
+    if server.poll() is not None:
+        return "ended"
+    with socket.socket() as probe:
+        return "listening" if probe.connect_ex(("127.0.0.1", ports[0])) == 0 else None
 
 
 def make_bucket(name):
