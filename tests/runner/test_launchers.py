@@ -1,6 +1,7 @@
 """One word added, under each real launcher."""
 
 import os
+import re
 import subprocess
 import sys
 
@@ -103,6 +104,12 @@ def test_mpirun_without_rank_0s_address_warns_and_trains(mpirun_on_two_hosts):
     assert host.log().count("trained") == host.log().count("add -x MASTER_ADDR") == 2
     cli("report", *host.output.glob("unplaced/*"), "-o", host.output)
     assert verdict(host.output)["world_size"] == 2
+
+
+def test_joining_without_rank_0s_address_names_the_option(tmp_path):
+    place = {"OMPI_COMM_WORLD_RANK": "0", "OMPI_COMM_WORLD_SIZE": "2"}
+    done = cli("record", PLAIN, cwd=tmp_path, env=os.environ | place, status=1)
+    assert re.search(r"PacelineError: .* add -x MASTER_ADDR=", done.stderr)
 
 
 @pytest.mark.parametrize(("job", "expected"), JOBS)
