@@ -34,11 +34,21 @@ class Nest(NamedTuple):
     """A NumPy or an Arrow array."""
 
     def take(self, rows: Counts) -> "Nest":
+        if len(rows) and (np.diff(rows) == 1).all():
+            return self._between(int(rows[0]), int(rows[-1]) + 1)
         taken = []
         for lengths in self.lengths:
             taken.append(lengths[rows])
             _, rows = take_lists(offsets_of(lengths), rows)
         return Nest(taken, self.values.take(rows))
+
+    def _between(self, start: int, stop: int) -> "Nest":
+        """Return consecutive rows, without copying their values."""
+        taken = []
+        for lengths in self.lengths:
+            taken.append(lengths[start:stop])
+            start, stop = int(lengths[:start].sum()), int(lengths[:stop].sum())
+        return Nest(taken, self.values[start:stop])
 
 
 class Key(NamedTuple):
