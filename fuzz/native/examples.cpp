@@ -70,10 +70,10 @@ void run(std::string_view data) {
   } catch (const BadRecord&) {
     sound = false;
   }
-  decode({{"i", "i", Kind::kInt64, Layout::kFixed, 1, "\x1a\x03\x0a\x01\x07"},
+  decode({{"steps", "steps", Kind::kInt64, Layout::kNested, 1, {}},
+          {"i", {}, Kind::kInt64, Layout::kFixed, 1, "\x1a\x03\x0a\x01\x07"},
           {"f", {}, Kind::kFloat, Layout::kList, 1, {}},
-          {"b", {}, Kind::kBytes, Layout::kList, 1, {}},
-          {"steps", "steps", Kind::kInt64, Layout::kNested, 1, {}}},
+          {"b", {}, Kind::kBytes, Layout::kList, 1, {}}},
          payloads, sound);
   if (sightings.size() > kMostColumns) sightings.resize(kMostColumns);
   for (const Sighting& seen : sightings) {

@@ -7,6 +7,7 @@ import pyarrow as pa
 import pytest
 
 from paceline import proto
+from paceline._native import records as native
 from paceline.errors import CorruptDataError, SchemaError, TruncatedDataError
 from paceline.records import Feature, decode_example, encode_example, read_examples
 from paceline.records._files import LocalFile
@@ -231,6 +232,14 @@ def test_a_file_that_is_cut_after_its_records_were_found_is_reported(tmp_path):
     assert next(items).payloads.tolist() == records[:5]
     with pytest.raises(TruncatedDataError, match="record 5"):
         next(items)
+
+
+def test_a_feature_list_never_reaches_a_fixed_column(tmp_path):
+    path = write(tmp_path / "data", [encode_example({"i": [[1], [2]]})])
+    with pytest.raises(SchemaError, match="'i' is missing"):
+        read_examples(path, {"i": Feature("int64"), "other": Feature("int64", (None,))}).read_all()
+    with pytest.raises(ValueError, match="cannot take a feature list"):
+        native.Decoder([("i", "i", native.Kind.INT64, native.Layout.FIXED, 1, None)])
 
 
 def test_an_abandoned_reader_leaves_no_thread_and_lets_python_exit(tmp_path):

@@ -264,6 +264,9 @@ Decoder::Decoder(std::vector<ColumnSpec> specs) : specs_(std::move(specs)) {
   int32_t column = 0;
   for (ColumnSpec& spec : specs_) {
     if (spec.width == 0) throw std::invalid_argument("a column's width cannot be 0");
+    if (spec.list_key && spec.layout == Layout::kFixed) {
+      throw std::invalid_argument("a fixed column cannot take a feature list");
+    }
     if (spec.fallback) spec.fallback->append(Buffer::kPadding, '\0');
     if (spec.list_key) feature_lists_.insert(*spec.list_key, column);
     if (is_scalar(spec)) scalars_.insert(spec.name, spec.kind, column);

@@ -22,7 +22,7 @@ enum class Layout {
 
 struct ColumnSpec {
   std::string name;                     // The key among an Example's features.
-  std::optional<std::string> list_key;  // The key among the feature lists, if it may be there.
+  std::optional<std::string> list_key;  // The key among the feature lists. Not for kFixed.
   Kind kind;
   Layout layout;
   size_t width;
