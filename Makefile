@@ -8,8 +8,10 @@ NATIVE := $(shell find native -name '*.cpp' -o -name '*.h')
 demo: install
 	@$(BIN)/paceline demo
 
+# Much of the tests' time is waiting. More workers than this would disturb the jobs that they time.
+WORKERS ?= 2
 test: install $(VENV)/.group-test
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest --numprocesses=$(WORKERS) --dist=loadfile $(ARGS)
 
 lint: install $(VENV)/.group-lint
 	$(BIN)/ruff check .
