@@ -8,6 +8,7 @@
 #include <cerrno>
 #include <stdexcept>
 
+#include "core/descriptor.h"
 #include "core/load.h"
 
 namespace paceline {
@@ -21,13 +22,6 @@ bool may_keep_another_file() {
   rlimit limit{};
   return getrlimit(RLIMIT_NOFILE, &limit) == 0 && kept_files < limit.rlim_cur / 4;
 }
-
-struct Closer {
-  ~Closer() {
-    if (fd >= 0) close(fd);
-  }
-  int fd = -1;
-};
 
 }  // namespace
 
@@ -46,7 +40,7 @@ ShardTable::Shard::~Shard() {
 }
 
 size_t ShardTable::Shard::read(char* into, size_t size, uint64_t offset) const {
-  Closer closer;
+  Descriptor passing;
   int fd = kept_fd;
   if (fd < 0) {
     fd = open(path.c_str(), O_RDONLY | O_CLOEXEC);
@@ -54,7 +48,7 @@ size_t ShardTable::Shard::read(char* into, size_t size, uint64_t offset) const {
     if (int none = -1; may_keep_another_file() && kept_fd.compare_exchange_strong(none, fd)) {
       ++kept_files;
     } else {
-      closer.fd = fd;
+      passing.reset(fd);
     }
   }
   return read_at(fd, path, into, size, offset);

@@ -10,7 +10,7 @@
 #include <cstdio>
 #include <utility>
 
-#include "core/spans/descriptor.h"
+#include "core/descriptor.h"
 
 namespace paceline::spans {
 namespace {

@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "core/spans/descriptor.h"
+#include "core/descriptor.h"
 
 namespace paceline::spans {
 

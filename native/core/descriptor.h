@@ -3,7 +3,7 @@
 
 #include <unistd.h>
 
-namespace paceline::spans {
+namespace paceline {
 
 class Descriptor {
  public:
@@ -22,4 +22,4 @@ class Descriptor {
   int fd_;
 };
 
-}  // namespace paceline::spans
+}  // namespace paceline
