@@ -15,8 +15,8 @@ from paceline.errors import CorruptDataError, IncompatibleVersionError, StoreErr
 from paceline.store import _control
 from paceline.store._link import Link
 from paceline.store._server import Settings, running
-from paceline.store._server._log import Log
-from paceline.store._server._state import PUT
+from paceline.store._server._log import Log, _record
+from paceline.store._server._state import ARRIVE, PUT, SEAT
 from paceline.versions._formats import STORE_LOG, Format
 from support import ROOT, cli, eventually
 from support.store import field, free_port, number, raw, read, serve
@@ -158,6 +158,15 @@ def test_damage_before_the_end_is_refused_and_left_alone(log):
         pass
     assert caught.value.path == str(path)
     assert path.read_bytes() == damaged
+
+
+@pytest.mark.parametrize("seats", [[(2, 2)], [(2, 3), (1, 1)]])
+def test_a_logged_arrival_that_fits_no_round_is_refused(log, seats):
+    path, _ = log
+    with path.open("ab") as file:
+        file.write(_record((ARRIVE, b"round", SEAT.pack(*seat)) for seat in seats))
+    with pytest.raises(CorruptDataError, match="makes no sense"), on_disk(path.parent):
+        pass
 
 
 def test_a_compaction_that_a_crash_cut_short_is_discarded(log):

@@ -48,6 +48,8 @@ class Meeting:
         return [rank for rank in range(self.world_size) if rank not in self.arrived]
 
     def arrive(self, rank: int, world_size: int, value: bytes) -> None:
+        if rank >= world_size or (self.arrived and world_size != self.world_size):
+            raise ValueError(f"rank {rank} of {world_size} has no seat in this round")
         self.depart(rank)
         self.world_size = world_size
         self.arrived[rank] = value
