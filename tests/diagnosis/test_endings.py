@@ -57,6 +57,22 @@ def test_an_exit_noted_after_its_victims_errors_is_still_first(verdict_of, job, 
     assert words in finding.summary
 
 
+@pytest.mark.parametrize(
+    ("error", "status", "blamed"),
+    [
+        ("BrokenPipeError: [Errno 32] Broken pipe", 0, 0),
+        ("ConnectionResetError: [Errno 104] Connection reset by peer", 0, 0),
+        ("ConnectionResetError: [Errno 104] Connection reset by peer", -9, 1),
+        ("RuntimeError: Gloo connectFullMesh failed: Connection refused", 0, 1),
+    ],
+)
+def test_a_scripts_own_connection_blames_no_peer_that_finished(verdict_of, error, status, blamed):
+    job = data_parallel(2, steps=10)
+    job.note(1, "exit", 5, status=status)
+    lose_peer(job, 0, error=error)
+    assert culprit(verdict_of(job), "crashed").ranks == [blamed]
+
+
 def test_a_launcher_that_tears_the_job_down_hides_no_crash(verdict_of, job):
     job.note(3, "exit", 5, status=-11)
     for rank in range(3):

@@ -18,10 +18,11 @@ from paceline.diagnosis._verdict import Finding
 from paceline.diagnosis._words import counted, name_ranks, sentence
 
 _LOST_PEER = re.compile(
-    r"(?i)connection (closed|reset|refused|was likely closed)|broken ?pipe|remote process exited"
-    r"|gloo/transport|Dist(Network|Store)Error|StoreError|ncclRemoteError|communicator was aborted"
-    r"|failed to recv|socket closed"
+    r"(?i)gloo/transport|Dist(Network|Store)Error|StoreError|ncclRemoteError|remote process exited"
+    r"|communicator was aborted|failed to recv|connection was likely closed"
 )
+_LOST_CONNECTION = re.compile(r"(?i)connection (closed|reset|refused)|broken ?pipe|socket closed")
+_JOINS_RANKS = re.compile(r"(?i)gloo|nccl|c10d|torch.distributed|(jax|xla)RuntimeError")
 _TIMED_OUT = re.compile(
     r"(?i)timed out waiting|collective operation timeout|StoreTimeoutError|wait timeout after"
 )
@@ -30,8 +31,8 @@ _ASKS_TO_STOP = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 _ADVICE_BY_SIGNAL: dict[int, str] = {
     signal.SIGKILL: "Look in the host's kernel log (dmesg) for the out-of-memory killer, the "
     "usual sender of SIGKILL.",
-    signal.SIGABRT: "Read the end of this rank's output. Native code gave up, as NCCL's watchdog "
-    "does when a collective times out.",
+    signal.SIGABRT: "Read the end of this rank's output. Native code gave up, as gloo does when "
+    "ranks' collectives differ, and NCCL's watchdog when one times out.",
 }
 _NATIVE_FAULT = "Native code failed. Run that rank under gdb, or load its core dump, to see where."
 _CHECK_THE_HOST = "Check whether its host went down, lost its network or killed the whole task."
@@ -41,7 +42,7 @@ class _Blame(IntEnum):
     """How surely a failure is the rank's own."""
 
     OWN = 0
-    LIKELY = 1  # An abort, which is also how communication libraries give up on a peer.
+    LIKELY = 1  # An abort or a broken connection, which a peer's failure can also bring on.
     VICTIM = 2
 
 
@@ -107,10 +108,8 @@ def _failure(rank: Rank) -> _Failure | None:
     error = _stacks.error_of(rank)
     exception, ended, stopping = map(rank.last, ("exception", "exit", "stopping"))
     if exception and not error.startswith(("KeyboardInterrupt", "SystemExit")):
-        text = _stacks.traceback_of(rank)
         provoked = stopping is not None and stopping.time < exception.time
-        victim = provoked or _LOST_PEER.search(text) or _TIMED_OUT.search(text)
-        blame = _Blame.VICTIM if victim else _Blame.OWN
+        blame = _Blame.VICTIM if provoked else _blame_for(_stacks.traceback_of(rank))
         advice = "Start from this rank's traceback. The errors of the others follow from it."
         return _Failure(rank, blame, exception.time, f"raised {error}", advice)
     status = rank.exit_status
@@ -128,6 +127,14 @@ def _failure(rank: Rank) -> _Failure | None:
         f"was killed by {_signal_name(-status)}",
         _ADVICE_BY_SIGNAL.get(-status, _NATIVE_FAULT),
     )
+
+
+def _blame_for(traceback: str) -> _Blame:
+    if _LOST_PEER.search(traceback) or _TIMED_OUT.search(traceback):
+        return _Blame.VICTIM
+    if _LOST_CONNECTION.search(traceback):  # The script may have its own, as to a file server.
+        return _Blame.VICTIM if _JOINS_RANKS.search(traceback) else _Blame.LIKELY
+    return _Blame.OWN
 
 
 def _gone(job: Job, failures: list[_Failure], stopped_at: float | None) -> _Failure | None:
