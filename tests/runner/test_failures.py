@@ -101,9 +101,12 @@ def test_without_a_hang_timeout_a_stall_is_reported_and_nothing_is_killed(tmp_pa
         assert launcher.poll() is None
 
 
-def test_the_fault_handlers_dump_gives_stacks_outermost_first():
+@pytest.mark.parametrize(
+    "title", ["Current thread", "Fatal Python error: Aborted on a native thread\n\nThread"]
+)
+def test_the_fault_handlers_dump_gives_stacks_outermost_first(title):
     dump = (
-        'Current thread 0x01 (most recent call first):\n  File "t.py", line 9 in pump\n\n'
+        f'{title} 0x01 (most recent call first):\n  File "t.py", line 9 in pump\n\n'
         "Thread 0x02 (most recent call first):\n"
         '  File "a b.py", line 3 in load\n  File "a b.py", line 7 in <module>\n'
     )

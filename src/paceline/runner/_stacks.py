@@ -57,14 +57,16 @@ def read_stacks(pid: int) -> list[Stats]:
 def parse_dump(pid: int, text: str) -> list[Stats]:
     """Return a `stack` note for each thread in the output of Python's fault handler."""
     found = _DUMPED_THREAD.findall(text)
+    # The thread that matters is the one that crashed, if that is one of Python's. Else the oldest.
+    titles = [title for title, _, _ in found]
+    crashed = "Fatal Python" in text and "Current thread" in titles
+    main = titles.index("Current thread") if crashed else len(found) - 1
     threads = []
-    for index, (title, name, body) in enumerate(found):
+    for index, (_, name, body) in enumerate(found):
         frames = [
             f"{file}:{line} in {function}" for file, line, function in _DUMPED_FRAME.findall(body)
         ]
-        # After a crash, the thread that matters is the one at fault. Else it is the oldest.
-        main = title == "Current thread" if "Fatal Python" in text else index == len(found) - 1
-        threads.append(_Thread(name, main, frames))
+        threads.append(_Thread(name, index == main, frames))
     return _as_notes(pid, "rank", _state(pid), threads)
 
 
