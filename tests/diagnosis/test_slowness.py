@@ -101,7 +101,9 @@ def test_workers_that_queue_for_cores_are_no_bottleneck(verdict_of):
     job = data_parallel()
     job.cpu_wait += job.random.uniform(0, 10, job.cpu_wait.shape)
     job["load"][:] += job.cpu_wait
-    assert verdict_of(job).status == "healthy"
+    verdict = verdict_of(job)
+    assert verdict.status == "healthy"
+    assert "waiting for a core" in verdict.warnings[0]
 
 
 def test_many_collectives_on_a_busy_machine_are_no_slow_link(verdict_of):

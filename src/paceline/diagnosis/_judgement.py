@@ -32,8 +32,9 @@ def judge(job: Job) -> Judgement:
     obstacle = _slowness.obstacle(job, ledger, calls)
     findings = [] if obstacle else _slowness.find_slowness(job, ledger, calls)
     status, reason = _status_by_speed(findings, obstacle)
-    warnings = _warnings(job, ledger)
-    if ending := find_ending(job):
+    ending = find_ending(job)
+    warnings = _warnings(job, ledger, healthy=status == "healthy" and not ending)
+    if ending:
         if job.absent:
             warnings.insert(0, f"nothing was recorded of {name_ranks(job.absent)}")
         status, reason = ending.status, ending.reason
@@ -66,7 +67,7 @@ def _status_by_speed(findings: list[Finding], obstacle: str | None) -> tuple[str
     return "healthy", f"No rank and no phase wastes {_slowness.LEAST_COST:.0%} of the time."
 
 
-def _warnings(job: Job, ledger: Ledger) -> list[str]:
+def _warnings(job: Job, ledger: Ledger, *, healthy: bool) -> list[str]:
     warnings = [*_machines.warnings(job), *job.caveats]
     if ledger.interlude_time:
         share = ledger.interlude_time / (ledger.interlude_time + ledger.step_times.sum())
@@ -76,7 +77,7 @@ def _warnings(job: Job, ledger: Ledger) -> list[str]:
             )
     if ledger.cpu_wait is not None:
         starved = ledger.cpu_wait.mean(axis=0).sum() / ledger.step_times.sum()
-        if starved >= _NOTABLE:
+        if starved >= (_slowness.LEAST_COST if healthy else _NOTABLE):
             warnings.append(
                 f"the machine is busy: ranks spent {starved:.0%} of their time waiting for a "
                 "core, which is taken as noise and can hide a small fault"
