@@ -1,7 +1,8 @@
 import json
 import re
+import subprocess
 
-from support import ROOT, cli, python
+from support import PACELINE, ROOT, cli, python
 from support.jobs import blame
 
 
@@ -21,3 +22,11 @@ def test_a_healthy_demo_has_no_finding(tmp_path):
 def test_the_demo_needs_no_framework():
     code = "import sys, paceline.runner._demo, paceline.runner._demo_job; print(*sys.modules)"
     assert not {"torch", "jax", "tensorflow"} & set(python(code).split())
+
+
+def test_the_demo_is_quiet_when_nobody_reads_it(tmp_path):
+    command = [*PACELINE, "demo", "-o", tmp_path]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as demo:
+        demo.stdout.close()
+        assert b"Traceback" not in demo.stderr.read()
+    assert blame(tmp_path)[0] == "slow"

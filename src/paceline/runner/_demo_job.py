@@ -2,6 +2,7 @@
 
 import argparse
 import time
+from contextlib import suppress
 
 import numpy as np
 from numpy.typing import NDArray
@@ -49,7 +50,8 @@ def _train(shards: str, inputs: int, classes: int, slow_rank: int | None) -> Non
         losses.append(loss)
         paceline.step()
     if job.rank == 0:
-        print(f"The loss fell from {losses[0]:.2f} to {losses[-1]:.2f} in {len(losses)} steps.")
+        with suppress(BrokenPipeError):  # As in `paceline demo | true`.
+            print(f"The loss fell from {losses[0]:.2f} to {losses[-1]:.2f} in {len(losses)} steps.")
 
 
 if __name__ == "__main__":
