@@ -122,8 +122,8 @@ def test_repair_keeps_every_sound_record_and_the_compression(tmp_path, compressi
 def test_repair_tells_of_a_cut_that_only_the_manifest_shows(shards):
     assert run("repair", "a@3", "b@2").stderr == ""
     os.truncate(shards[1], shards[1].stat().st_size // 2)
-    assert "come to 12 records, not 10" in run("repair", "a@3", "c@2").stderr
-    assert "come to 4 records, not 2" in run("repair", shards[1], "d").stderr
+    assert "lists 12 records, and 10 were" in run("repair", "a@3", "c@2").stderr
+    assert "lists 4 records, and 2 were" in run("repair", shards[1], "d").stderr
     Path("a.manifest.json").write_text("{")
     assert run("repair", "a@3", "e@2").stderr == ""
 

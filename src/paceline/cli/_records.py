@@ -209,9 +209,7 @@ def repair(file: str, out: str, compression: str | None, as_json: bool) -> None:
         written, losses = _upkeep.repair(passes, _output_name(out), compression)
         stored = _verify.stored_count(passes.paths)
     if stored is not None and stored != written.records:
-        warn(
-            f"the counts kept beside the source come to {stored:,} records, not {written.records:,}"
-        )
+        warn(f"the source's manifest lists {stored:,} records, and {written.records:,} were saved")
     if not as_json:
         _print_faults([*map(_verify.Fault.of, losses)], err=STANDARD_OUTPUT in written.files)
     _print_written(written, as_json, losses=_losses_as_json(losses))
