@@ -157,6 +157,21 @@ def test_diff_takes_a_change_within_the_noise_for_none():
         assert found["step"]["noise_ps"] > 0.1 * found["step"]["base_ps"]
 
 
+def test_diff_confirms_a_gain():
+    base, new = training("base.json"), training("new.json", forward=300)
+    assert run("diff", base, new).stdout.endswith("A step takes 30% less time.\n")
+
+
+@pytest.mark.parametrize(("step_us", "doubted"), [(20, True), (10_000, False)])
+def test_steps_that_only_dispatch_are_doubted(step_us, doubted):
+    xla = {"tid": 9, "args": {"hlo_module": "jit_train"}}
+    steps = [{**span("train", n * step_us, step_us), "args": {"step_num": n}} for n in range(10)]
+    write("a.json", *steps, *({**span("dot", n * 10_000, 9000), **xla} for n in range(10)))
+    assert ("block_until_ready" in run("summary", "a.json").stderr) == doubted
+    assert ("block_until_ready" in run("diff", "a.json", "a.json").stderr) == doubted
+    assert ("block_until_ready" in cli("report", "a.json", "--json").stdout) == doubted
+
+
 def test_diff_finds_the_slow_loader_of_a_real_job(corpus):
     healthy, slow = (corpus / "profiles/kineto" / f"gloo_{n}" for n in ("healthy", "slow*"))
     lines = run("diff", healthy, slow, status=1).stdout.splitlines()

@@ -105,9 +105,13 @@ def _opens_profile(function: Callable[..., None]) -> Callable[..., None]:
 @_opens_profile
 def summary(profile: Profile, top: int, as_json: bool) -> None:
     """Show the top operations by total and self time, and how busy each device was."""
+    from paceline.profile._steps import doubts_about_steps
     from paceline.profile._summary import summarise
 
-    found = summarise(events_of(profile), top)
+    events = events_of(profile)
+    found = summarise(events, top)
+    for doubt in doubts_about_steps(events, events.is_step):
+        warn(doubt)
     for device in (device for device in found.devices if device.crossing_ps > device.busy_ps / 100):
         warn(
             f"rank {device.rank} {device.plane}: operations of one stream overlap for "
@@ -211,16 +215,19 @@ def diff(
     """Compare median step time, and self time per step by name.
 
     The exit status is 1 if something got slower by more than the threshold and the noise.
+    All that did is listed, even beyond --top.
     """
     from paceline.profile._diff import MIN_STEPS_FOR_NOISE, Steps, compare
+    from paceline.profile._steps import doubts_about_steps
 
     def measure(source: str) -> Steps:
         try:
             profile = load(source).with_steps(event=step_event)
-            steps = Steps(events_of(profile), warmup)
+            events = events_of(profile)
+            steps = Steps(events, warmup)
         except SchemaError as error:
             raise SchemaError(f"{source}: {error}") from None
-        for warning in profile.warnings:
+        for warning in (*profile.warnings, *doubts_about_steps(events, events.is_step)):
             warn(warning)
         if steps.count < MIN_STEPS_FOR_NOISE:
             warn(f"{source}: too few steps to tell its noise")
@@ -238,7 +245,7 @@ def diff(
             (
                 [
                     *(_ms(c.base_ps), _ms(c.new_ps)),
-                    f"{c.new_ps / c.base_ps - 1:+.1%}" if c.base_ps else "new",
+                    _Growth(c.new_ps / c.base_ps - 1) if c.base_ps else "new",
                     *(_ms(c.noise_ps), "slower" if c.slower else "", c.on, _short(c.name)),
                 ]
                 for c in (found.step, *listed)
@@ -246,6 +253,9 @@ def diff(
         )
         outcome = "Slower" if found.slower else "Not slower"
         click.echo(f"\n{outcome}, over {found.base_steps:,} and {found.new_steps:,} steps.")
+        saved_ps = found.step.base_ps - found.step.new_ps
+        if saved_ps > max(found.step.noise_ps, threshold * found.step.base_ps):
+            click.echo(f"A step takes {saved_ps / found.step.base_ps:.0%} less time.")
     if found.slower:
         raise click.exceptions.Exit(1)
 
@@ -266,6 +276,11 @@ def _save(profile: Profile, out: str, as_json: bool, more: dict[str, object]) ->
 class _Milliseconds(float):
     def __str__(self) -> str:
         return f"{self:,.3f}"
+
+
+class _Growth(float):
+    def __str__(self) -> str:
+        return f"{self:+.1%}"
 
 
 def _ms(picoseconds: int) -> float:

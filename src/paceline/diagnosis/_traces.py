@@ -13,6 +13,7 @@ from paceline.diagnosis._events import Recording, Table
 from paceline.diagnosis._job import NONE, Bools, Floats, Ints, Job, Rank, Spans, Steps
 from paceline.profile._events import Events
 from paceline.profile._phases import COLLECTIVE, COMPUTE, INPUT
+from paceline.profile._steps import doubts_about_steps
 
 _COLLECTIVE = (
     r"^(gloo:|nccl(Dev)?Kernel|rccl)"
@@ -78,9 +79,9 @@ class TraceReader:
         return Rank(number, steps, spans, _numbered(running, steps))
 
     def completed(self, job: Job) -> Job:
-        caveats = job.caveats
+        caveats = [*job.caveats, *doubts_about_steps(self._events, self._marker)]
         if self._stand_in is not None:
-            caveats = [*caveats, f"no steps are marked, so each {self._stand_in} ends one"]
+            caveats.append(f"no steps are marked, so each {self._stand_in} ends one")
         job = replace(job, on_device=self._on_device, replayable=False, caveats=caveats)
         return with_doubts(job, self._table)
 

@@ -81,6 +81,21 @@ def infer_marker_name(events: Columns) -> str | None:
     return events.names[np.bincount(events.name[usable], events.duration_ps[usable]).argmax()]
 
 
+def doubts_about_steps(events: Columns, markers: Mask) -> list[str]:
+    """Warn if XLA's work goes on long after a rank's steps, which then timed only its dispatch."""
+    by_xla = events.texts("hlo_module")[0] >= 0
+    for rows in rows_by_rank(events) if markers.any() and by_xla.any() else ():
+        steps, work = rows[markers[rows]], rows[by_xla[rows]]
+        if len(steps) and len(work):
+            last, done = ((events.start_ps[r] + events.duration_ps[r]).max() for r in (steps, work))
+            if done - last > (last - events.start_ps[steps].min()) / 2:
+                return [
+                    f"XLA works on for {(done - last) / 1e9:,.1f} ms after the last step, so the "
+                    "steps may time only its dispatch; call block_until_ready() within each step"
+                ]
+    return []
+
+
 def on_device(events: Columns) -> Mask:
     """Return the events of device planes, and of a journal's `device` lines."""
     planes = [plane.name.startswith("/device:") for plane in events.planes]
