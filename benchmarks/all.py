@@ -61,6 +61,8 @@ def chart(ratios: list[dict[str, Any]]) -> graph_objects.Figure:
         name="measured",
         marker_color=["#2b7bba" if row["ratio"] >= row["goal"] else "#d9822b" for row in ratios],
         texttemplate="%{x:.1f}x",
+        textposition="inside",
+        insidetextanchor="start",
     )
     marks = graph_objects.Scatter(
         x=goals,
