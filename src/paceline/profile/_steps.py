@@ -83,16 +83,19 @@ def infer_marker_name(events: Columns) -> str | None:
 
 def doubts_about_steps(events: Columns, markers: Mask) -> list[str]:
     """Warn if XLA's work goes on long after a rank's steps, which then timed only its dispatch."""
+    if not markers.any() or "hlo_module" not in events.stats.names:
+        return []
     by_xla = events.texts("hlo_module")[0] >= 0
-    for rows in rows_by_rank(events) if markers.any() and by_xla.any() else ():
+    for rows in rows_by_rank(events):
         steps, work = rows[markers[rows]], rows[by_xla[rows]]
-        if len(steps) and len(work):
-            last, done = ((events.start_ps[r] + events.duration_ps[r]).max() for r in (steps, work))
-            if done - last > (last - events.start_ps[steps].min()) / 2:
-                return [
-                    f"XLA works on for {(done - last) / 1e9:,.1f} ms after the last step, so the "
-                    "steps may time only its dispatch; call block_until_ready() within each step"
-                ]
+        if not len(steps) or not len(work):
+            continue
+        last, done = ((events.start_ps[r] + events.duration_ps[r]).max() for r in (steps, work))
+        if done - last > (last - events.start_ps[steps].min()) / 2:
+            return [
+                f"XLA works on for {(done - last) / 1e9:,.1f} ms after the last step, so the "
+                "steps may time only its dispatch; call block_until_ready() within each step"
+            ]
     return []
 
 
