@@ -32,13 +32,12 @@ def judge(job: Job) -> Judgement:
     obstacle = _slowness.obstacle(job, ledger, calls)
     findings = [] if obstacle else _slowness.find_slowness(job, ledger, calls)
     status, reason = _status_by_speed(findings, obstacle)
-    ending = find_ending(job)
-    warnings = _warnings(job, ledger, healthy=status == "healthy" and not ending)
-    if ending:
-        if job.absent:
-            warnings.insert(0, f"nothing was recorded of {name_ranks(job.absent)}")
+    if ending := find_ending(job):
         status, reason = ending.status, ending.reason
         findings = [ending.finding, *findings] if ending.finding else findings
+    warnings = _warnings(job, ledger, healthy=status == "healthy")
+    if ending and job.absent:
+        warnings.insert(0, f"nothing was recorded of {name_ranks(job.absent)}")
     verdict = Verdict(
         status=status,
         reason=reason,
