@@ -253,9 +253,8 @@ def diff(
         )
         outcome = "Slower" if found.slower else "Not slower"
         click.echo(f"\n{outcome}, over {found.base_steps:,} and {found.new_steps:,} steps.")
-        saved_ps = found.step.base_ps - found.step.new_ps
-        if saved_ps > max(found.step.noise_ps, threshold * found.step.base_ps):
-            click.echo(f"A step takes {saved_ps / found.step.base_ps:.0%} less time.")
+        if gain := found.step.gain(threshold):
+            click.echo(f"A step takes {gain:.0%} less time.")
     if found.slower:
         raise click.exceptions.Exit(1)
 

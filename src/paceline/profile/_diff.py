@@ -30,6 +30,12 @@ class Change:
     noise_ps: int
     slower: bool
 
+    def gain(self, threshold: float) -> float:
+        """Return the share of the time that was saved, or 0 within the threshold or the noise."""
+        saved_ps = self.base_ps - self.new_ps
+        clear = saved_ps > max(self.noise_ps, threshold * self.base_ps)
+        return saved_ps / self.base_ps if clear else 0
+
 
 @dataclass(frozen=True)
 class Difference:
