@@ -2,13 +2,10 @@
 
 import sys
 from collections import Counter
-from contextlib import suppress
-from functools import partial
 from typing import Any
 
-from paceline.hooks.core import Watch
 from paceline.hooks.torch._patches import TorchPatches
-from paceline.journal import FORWARD, AllocatorPeak, Escaped, Exhausted, Raised
+from paceline.journal import AllocatorPeak, Escaped, Exhausted, Raised
 from paceline.recorder import note, observe_steps, user_source
 
 _MAX_NOTES = 1000  # Of each kind, since a script may catch an error or end a loader in every step.
@@ -19,35 +16,21 @@ _PEAK_GROWTH = 1.01
 
 class Failures:
     def __init__(self, patches: TorchPatches) -> None:
-        torch = self._torch = patches.torch
+        self._torch = patches.torch
         self._escapes = self._peak = 0
         self._passes: Counter[str] = Counter()
-        for path, watcher in (
-            ("nn.parallel.DistributedDataParallel.forward", partial(self._run, FORWARD)),
-            ("autograd.backward", partial(self._run, "backward")),
-            ("utils.data.dataloader._BaseDataLoaderIter.__next__", self._fetch),
-        ):
-            patches.watch(torch, path, watcher, what=None)
         patches.undo.callback(observe_steps(patches.callback(self._on_step)))
 
     def note_escape(self, span: str) -> None:
-        """Call this while the exception is being handled."""
+        """Call this once `GeneratorExit` is dealt with, and the script's error is current."""
         if (error := sys.exception()) and self._escapes < _MAX_NOTES:
             self._escapes += 1
             raised = Raised.of(error)
             note(Escaped(span, raised.error, raised.frames[-_MAX_FRAMES:]))
             self._note_peak()
 
-    def _run(self, span: str, /, *args: object, **kwargs: object) -> Watch:
-        with suppress(GeneratorExit):
-            yield
-            return
-        self.note_escape(span)  # The call failed, and its wrapper is still handling the exception.
-
-    def _fetch(self, batches: Any) -> Watch:
-        with suppress(GeneratorExit):
-            yield
-            return
+    def see_failed_fetch(self, batches: Any) -> None:
+        """Call this like `note_escape`."""
         if isinstance(sys.exception(), StopIteration) and self._passes.total() < _MAX_NOTES:
             source = user_source()
             note(Exhausted(source, self._passes[source], batches._num_yielded))

@@ -10,7 +10,6 @@ from paceline.hooks.core import on_collection, on_import
 from paceline.hooks.torch import _pauses
 from paceline.hooks.torch._backward import Backward
 from paceline.hooks.torch._collectives import Collectives
-from paceline.hooks.torch._failures import Failures
 from paceline.hooks.torch._groups import Groups
 from paceline.hooks.torch._loop import Loop, watch_loader_starts, watch_loaders
 from paceline.hooks.torch._models import DataParallel, watch_fully_sharded
@@ -54,11 +53,7 @@ class _Hooks:
 
     @cached_property
     def _plain(self) -> PlainModels:
-        return PlainModels(self.patches, self._loop, self._failures)
-
-    @cached_property
-    def _failures(self) -> Failures:
-        return Failures(self.patches)
+        return PlainModels(self.patches, self._loop)
 
     def watch_torch(self, torch: ModuleType) -> None:
         patches, loop = self.patches, self._loop
@@ -94,4 +89,4 @@ class _Hooks:
         self._plain.watch_deepspeed(engine)
 
     def watch_fsdp(self, fsdp: ModuleType) -> None:
-        watch_fully_sharded(self.patches, self._loop, self._plain, self._failures, fsdp)
+        watch_fully_sharded(self.patches, self._loop, self._plain, fsdp)

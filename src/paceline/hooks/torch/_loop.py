@@ -7,6 +7,7 @@ from typing import Any
 from paceline.hooks.core import StepInference, Watch, span_here
 from paceline.hooks.gpu import Device
 from paceline.hooks.torch._evaluation import Evaluation
+from paceline.hooks.torch._failures import Failures
 from paceline.hooks.torch._patches import TorchPatches
 from paceline.journal import FETCH, WORKER_START, Phase
 from paceline.recorder import Span, infer_step, sample_workers, see_batch
@@ -22,6 +23,7 @@ class Loop:
         """The system's id of the stepping thread."""
         self.steps = StepInference(infer_step)
         self.evaluation = Evaluation(patches)
+        self.failures = Failures(patches)
         self.accumulates = False
         """Whether the latest forward pass was under `no_sync`."""
         self._updates_are_compiled = False
@@ -93,9 +95,11 @@ def watch_loaders(patches: TorchPatches, loop: Loop) -> None:
                 batch = yield
             if loop.is_blocked_by_caller():
                 loop.see_batch(batch, loaded=True)
+            return
         except GeneratorExit:  # It has no more batches.
             if loop.is_blocked_by_caller():
                 loop.evaluation.see_last_batch()
+        loop.failures.see_failed_fetch(batches)
 
     data = patches.torch.utils.data
     watch_loader_starts(patches, loop, data.dataloader)

@@ -8,7 +8,6 @@ from weakref import WeakKeyDictionary, ref
 from paceline.hooks.core import Watch, span_here
 from paceline.hooks.torch._backward import Backward, Reduction
 from paceline.hooks.torch._collectives import Collectives
-from paceline.hooks.torch._failures import Failures
 from paceline.hooks.torch._groups import Groups, Reducing
 from paceline.hooks.torch._loop import Loop
 from paceline.hooks.torch._patches import TorchPatches
@@ -54,11 +53,17 @@ class DataParallel:
         self._loop.evaluation.see_forward(model)
         self._loop.see_batch(args or kwargs)
         self._loop.accumulates = not model.require_backward_grad_sync
-        with span_here(FORWARD, self._loop.evaluation.unless_open(Phase.COMPUTE)):
-            output = yield
-        reduces = self._torch.is_grad_enabled() and model.require_backward_grad_sync
-        if reduces and (reduction := self._reduction(model)):
-            self._backward.expect(reduction, output)
+        try:
+            with span_here(FORWARD, self._loop.evaluation.unless_open(Phase.COMPUTE)):
+                output = yield
+        except GeneratorExit:
+            pass
+        else:
+            reduces = self._torch.is_grad_enabled() and model.require_backward_grad_sync
+            if reduces and (reduction := self._reduction(model)):
+                self._backward.expect(reduction, output)
+            return
+        self._loop.failures.note_escape(FORWARD)
 
     def _reduction(self, model: Any) -> Reduction | None:
         reducer = getattr(model, "reducer", None)
@@ -88,7 +93,7 @@ class DataParallel:
 
 
 def watch_fully_sharded(
-    patches: TorchPatches, loop: Loop, plain: PlainModels, failures: Failures, fsdp: ModuleType
+    patches: TorchPatches, loop: Loop, plain: PlainModels, fsdp: ModuleType
 ) -> None:
     """Time the forward pass of FSDP2's root. Its collectives are ordinary ones."""
     forward: list[Span] = []
@@ -99,7 +104,7 @@ def watch_fully_sharded(
 
     def finish(*args: object) -> None:
         if forward:  # A forward pass that raised gets no `after`.
-            failures.note_escape(FORWARD)
+            loop.failures.note_escape(FORWARD)
             close()
 
     def before(state: Any, model: Any, *args: object) -> Watch:

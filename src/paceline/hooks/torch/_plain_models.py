@@ -11,7 +11,6 @@ from types import ModuleType
 from typing import Any
 
 from paceline.hooks.core import Watch, span_here
-from paceline.hooks.torch._failures import Failures
 from paceline.hooks.torch._loop import Loop
 from paceline.hooks.torch._patches import TorchPatches
 from paceline.journal import FORWARD
@@ -20,9 +19,8 @@ _ANY_MODULE, _COMPILED_MODULE = "nn.Module._call_impl", "_dynamo.OptimizedModule
 
 
 class PlainModels:
-    def __init__(self, patches: TorchPatches, loop: Loop, failures: Failures) -> None:
+    def __init__(self, patches: TorchPatches, loop: Loop) -> None:
         self._loop = loop
-        self._failures = failures
         self._patches = patches
         self._torch = patches.torch
         self._undo = patches.undo.enter_context(ExitStack())
@@ -84,4 +82,4 @@ class PlainModels:
             pass
         finally:
             self._in_forward = False
-        self._failures.note_escape(FORWARD)  # Only here is the script's exception current again.
+        self._loop.failures.note_escape(FORWARD)
