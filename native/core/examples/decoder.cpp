@@ -181,54 +181,50 @@ class ColumnBuilder {
 class Scalars {
  public:
   Scalars(const ScalarTable& table, std::span<ColumnBuilder> builders)
-      : table_(table), builders_(builders), values_(builders.size()), awaited_(builders.size(), 0) {
+      : table_(table), builders_(builders), targets_(builders.size()) {
     for (size_t column = 0; column < builders.size(); ++column) {
-      if (!is_scalar(builders[column].spec())) continue;
+      const ColumnSpec& spec = builders[column].spec();
+      if (!is_scalar(spec)) continue;
       columns_.push_back(column);
-      values_[column] = builders[column].values().data();
-      awaited_[column] = 1;
+      targets_[column] = {builders[column].values().data(), value_size(spec.kind)};
     }
-    none_awaited_.resize(awaited_.size());
-    all_awaited_ = awaited_;
   }
 
   // Stores the entries from `at` on for as long as they are usual, and returns where they end.
   [[gnu::noinline]] const char* take(const char* at, const char* end, size_t row) {
     // Where the CPU may not run loads ahead of a store whose address is unknown, as is usual in
     // containers and VMs, each entry would wait for the look-up before it. So the stores come last.
-    struct Found {
-      char* place;
-      uint64_t value;
-      uint32_t column;
-    };
-    Found found[kMaxTaken];
-    size_t count = 0;
-    at = table_.read(at, end,
-                     [&, values = values_.data()](uint32_t column, size_t size, uint64_t value) {
-                       found[count++] = {values[column] + row * size, value, column};
-                       return count < kMaxTaken;
-                     });
-    uint8_t* const awaited = awaited_.data();
-    for (const auto [place, value, column] : std::span(found, count)) {
-      std::memcpy(place, &value, 8);              // A float spills, harmlessly.
+    uint64_t values[kMaxTaken];
+    uint32_t columns[kMaxTaken];
+    size_t count = 0, filled = 0;
+    at = table_.read(at, end, [&](uint32_t column, uint64_t value) {
+      columns[count] = column, values[count] = value;
+      return ++count < kMaxTaken;
+    });
+    Target* const targets = targets_.data();
+    for (size_t i = 0; i < count; ++i) {
+      Target& target = targets[columns[i]];
+      char* const place = target.values + row * target.value_size;
+      filled += std::exchange(target.taken_row, row) != row;
+      std::memcpy(place, &values[i], 8);          // A float spills, harmlessly.
       __builtin_prefetch(place + kCacheLine, 1);  // The CPU cannot foresee dozens of columns.
-      awaited[column] = 0;
     }
+    filled_ += filled;
     return count == kMaxTaken ? take(at, end, row) : at;
   }
 
   // An entry for `column` came the long way, and replaces any that was taken.
   void supersede(size_t column) {
-    awaited_[column] = all_awaited_[column];
-    unusual_ |= all_awaited_[column];
+    targets_[column].taken_row = kNoRow;
+    unusual_ |= targets_[column].values != nullptr;
   }
 
   // Sees to the columns that did not get their value from take().
   void finish_row(size_t row) {
-    if (std::exchange(unusual_, false) || awaited_ != none_awaited_) {
+    if (unusual_ || filled_ != columns_.size()) {
       for (const size_t column : columns_) finish_column(column, row);
     }
-    std::ranges::copy(all_awaited_, awaited_.begin());
+    unusual_ = false, filled_ = 0;
   }
 
   void finish(size_t rows) {
@@ -236,16 +232,24 @@ class Scalars {
   }
 
  private:
+  static constexpr size_t kNoRow = SIZE_MAX;
+
+  struct Target {
+    char* values = nullptr;
+    size_t value_size = 0;
+    size_t taken_row = kNoRow;  // The last that got its value from take().
+  };
+
   static void keep_rows(ColumnBuilder& builder, size_t rows) {
     builder.values().resize(rows * value_size(builder.spec().kind));
   }
 
   void finish_column(size_t column, size_t row) {
     ColumnBuilder& builder = builders_[column];
-    if (awaited_[column]) {
+    if (targets_[column].taken_row != row) {
       keep_rows(builder, row);
       builder.add_row();
-      values_[column] = builder.values().data();
+      targets_[column].values = builder.values().data();
     } else if (builder.feature.data()) {
       check_feature(std::exchange(builder.feature, {}));
     }
@@ -254,8 +258,8 @@ class Scalars {
   const ScalarTable& table_;
   std::span<ColumnBuilder> builders_;
   std::vector<size_t> columns_;
-  std::vector<char*> values_;  // This and the flags are by column.
-  std::vector<uint8_t> awaited_, all_awaited_, none_awaited_;
+  std::vector<Target> targets_;  // By column.
+  size_t filled_ = 0;            // How many columns take() has given a value in this row.
   bool unusual_ = false;
 };
 

@@ -92,12 +92,17 @@ inline bool is_short_feature(std::string_view message, Kind kind) {
 // True for most sound Features, and for no other.
 inline bool is_plain_feature(std::string_view message) {
   // No branch depends on the kind, which cannot be predicted when keys come in any order.
-  const auto kind = static_cast<Kind>(message.data()[0] >> 3 & 3);
-  if (!is_short_feature(message, kind)) return false;
+  struct Limits {
+    uint8_t size_bits, last_bits;  // Those that must be clear in the size and in the last byte.
+    uint8_t size_end;
+  };
+  static constexpr Limits kByKind[] = {{0, 0, 0}, {0, 0, 126}, {3, 0, 126}, {0, 0x80, 11}};
+  const uint8_t kind = message.data()[0] >> 3 & 3;
+  if (!is_short_feature(message, static_cast<Kind>(kind))) return false;
   const size_t size = message.size() - kShortPrefix;
-  const bool sound_ints = (size <= 10) & ((message.back() & 0x80) == 0);
-  return (kind == Kind::kBytes) | ((kind == Kind::kFloat) & (size % 4 == 0)) |
-         ((kind == Kind::kInt64) & sound_ints);
+  const Limits& limits = kByKind[kind];
+  return !((size & limits.size_bits) | (message.back() & limits.last_bits)) &&
+         size < limits.size_end;
 }
 
 inline bool is_ascii(std::string_view text) {

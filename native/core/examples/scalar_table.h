@@ -34,9 +34,8 @@ class ScalarTable {
     for (size_t size = 1; size <= 8; ++size) add_form(key, kind, column, size);
   }
 
-  // Calls `store(column, size, value)` for each entry from `at` on that has a known form,
-  // until it returns false, and returns where the next entry starts. `size` is that of the column's
-  // type.
+  // Calls `store(column, value)` for each entry from `at` on that has a known form, until it
+  // returns false, and returns where the next entry starts.
   template <typename Store>
   const char* read(const char* at, const char* end, Store store) const {
     return kHasFastPext ? read_with<true>(at, end, store) : read_with<false>(at, end, store);
@@ -48,10 +47,9 @@ class ScalarTable {
   static constexpr size_t kSlotsPerForm = 16;
   static constexpr size_t kMaxChain = 4;  // A form beyond it only loses its short cut.
 
-  struct Form {
+  struct alignas(64) Form {
     uint64_t head, tail;  // The entry's first eight bytes, and the eight around the key's end.
     uint16_t last;        // The two bytes before the number.
-    uint16_t size;
     uint32_t column;
     uint64_t value_bits;
     uint64_t top_bits, continuations;  // A varint's, and what they must be. A float has none.
@@ -90,7 +88,7 @@ class ScalarTable {
       const uint64_t value = kPext            ? pext(word, form->value_bits)
                              : form->top_bits ? squeeze_varint(bits)
                                               : bits;
-      if (!store(form->column, form->size, value)) return next;
+      if (!store(form->column, value)) return next;
     }
   }
 
@@ -107,8 +105,8 @@ class ScalarTable {
     const uint64_t bits = ~uint64_t{0} >> (64 - 8 * number_size);
     const uint64_t top_bits = kind == Kind::kInt64 ? bits & kVarintTopBits : 0;
     forms_.push_back({load<uint64_t>(entry.data()), load<uint64_t>(key_end),
-                      load<uint16_t>(key_end + 8), static_cast<uint16_t>(value_size(kind)), column,
-                      bits ^ top_bits, top_bits, top_bits >> 8, nullptr, entry.substr(8)});
+                      load<uint16_t>(key_end + 8), column, bits ^ top_bits, top_bits, top_bits >> 8,
+                      nullptr, entry.substr(8)});
     if (forms_.size() * kSlotsPerForm <= slots_.size()) return place(forms_.back());
     --shift_;
     slots_.assign(2 * slots_.size(), nullptr);

@@ -123,7 +123,7 @@ class Records:
         start, rows = 0, len(payloads)
         while start < rows:
             try:
-                outcomes.append(function(payloads.slice(start, rows), start))
+                outcomes.append(function(payloads.slice(start, rows) if start else payloads, start))
                 break
             except BadRecord as bad:
                 row = start + bad.args[0]
