@@ -110,7 +110,7 @@ def test_a_secret_of_the_jobs_environment_is_masked(tmp_path):
     secret = "correct4horse7battery"
     (folder := tmp_path / secret).mkdir()
     train = script(folder, "import time\nprint(flush=True)\ntime.sleep(600)")
-    environ = {**os.environ, "STORAGE_TOKEN": secret}
+    environ = {**os.environ, "STORAGE_TOKEN": secret, "RANK": "0", "WORLD_SIZE": "1"}
     with background([sys.executable, train], tmp_path / "log", env=environ) as process:
         eventually((tmp_path / "log").read_text)
         found = attach(process.pid, "-o", tmp_path / "out")
@@ -150,6 +150,17 @@ def test_children_of_multiprocessing_are_ranks_and_their_workers_are_not(tmp_pat
         found = find_ranks(family(parent.pid)[-1].pid)
         places = [(each.placement.rank, each.process.ppid()) for each in found]
         assert places == [(0, parent.pid), (1, parent.pid)]
+
+
+@pytest.mark.slow
+def test_an_idle_program_that_shows_no_sign_of_training_is_not_called_hung(tmp_path):
+    server = script(tmp_path, "import time\nprint(flush=True)\ntime.sleep(600)")
+    with background([sys.executable, server], tmp_path / "log") as process:
+        eventually((tmp_path / "log").read_text)
+        found = attach(process.pid)
+    assert blame(found) == ("unknown",)
+    assert "no training job" in found["reason"]
+    assert f"{server}:3" in found["reason"]
 
 
 def test_a_process_that_is_no_job_is_refused(tmp_path):

@@ -67,6 +67,7 @@ def sample_job(pid: int, seconds: int) -> SampledJob:
         seconds,
         all_here=not remote and world_size <= max(len(ranks), here),
         local_numbers=remote,
+        trains=bool(launcher) or members[0].has_framework,
     )
 
 

@@ -107,6 +107,9 @@ def _why_unknown(sampled: SampledJob, seen: Sighting, during: str) -> str:
         if not found.hidden_by_device:
             but = "it waited too, perhaps for a rank on another host"
         return f"{_comparison(found, during)}, but {but}; {_RECORD_IT}"
+    if not sampled.trains:
+        where = f"; it was most often at {seen.source} in {during}" if seen.source else ""
+        return f"this may be no training job, as it has no launcher, PyTorch or JAX{where}"
     if len(seen.still) == len(sampled.ranks):
         what = "a device" if any(rank.queues for rank in sampled.ranks) else "native code"
         return (

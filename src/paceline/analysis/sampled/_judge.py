@@ -46,6 +46,8 @@ class Sighting:
     """Those of them that may be waiting for another."""
     wait_shares: dict[int, float]
     """By rank: the share of its samples in which it waits, or may."""
+    source: str | None
+    """The first rank's usual line."""
 
 
 def judge_samples(sampled: SampledJob) -> Sighting:
@@ -54,12 +56,14 @@ def judge_samples(sampled: SampledJob) -> Sighting:
     still = [rank for rank in ranks if rank.stands_still]
     waiting = [rank for rank in still if rank.activity(rank.usual) != Activity.WORKS]
     found: Hang | Excess | None = None
-    if (suspects := _suspects(sampled, job, waiting)) is not None:
+    # Any other program may be idle by design.
+    if sampled.trains and (suspects := _suspects(sampled, job, waiting)) is not None:
         found = hang_of_stacks(job, suspects)
     elif all(rank.trainer.stacks for rank in ranks):
         found = _straggler(sampled) or _shared_input(sampled)
     shares = {rank.number: 1 - rank.shares[Activity.WORKS] for rank in ranks}
-    return Sighting(job, found, _numbers(still), _numbers(waiting), shares)
+    source = source_of(ranks[0].usual)
+    return Sighting(job, found, _numbers(still), _numbers(waiting), shares, source)
 
 
 def _suspects(

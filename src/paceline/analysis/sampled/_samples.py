@@ -137,3 +137,5 @@ class SampledJob:
     """Whether the job is known to have no ranks on other hosts."""
     local_numbers: bool = False
     """Whether the ranks' numbers, and `world_size`, may count only within this host."""
+    trains: bool = True
+    """Whether a launcher or a framework shows that it is a training job."""
