@@ -7,6 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from paceline import journal
+from paceline.analysis.detect._fault import some_of
 from paceline.analysis.detect._stacks import Steps
 from paceline.analysis.findings import BatchSizes, Dimension, Throughput
 from paceline.analysis.graph import StepMatrix
@@ -25,7 +26,7 @@ def throughput(
     trains = ~matrix.spent[EVALUATION].any(axis=0)
     numbers, times = matrix.numbers[trains], matrix.step_times[trains]
     rates = []
-    for row in rows[:: len(rows) // (_SAMPLED_RANKS + 1) + 1]:
+    for row in some_of(rows, _SAMPLED_RANKS):
         sizes, _, known = _sizes(job.ranks[row], numbers)
         if len(known):
             rates.append(1000 * sizes.sum(axis=0) / times[known].sum())

@@ -1,7 +1,9 @@
 """A suspected fault, and the tests that tell one from an accident."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 
@@ -10,6 +12,13 @@ from paceline.analysis.findings import Kind, Line, Pattern
 from paceline.analysis.graph import Fix, StepMatrix
 from paceline.analysis.model import Bools, Floats, Ints
 from paceline.profile import CHECKPOINT
+
+_Rows = TypeVar("_Rows", Ints, list[int], range)
+
+
+def some_of(rows: _Rows, most: int) -> _Rows:
+    """Return at most this many, evenly spread, so that work does not grow with the job's size."""
+    return rows[:: max(math.ceil(len(rows) / most), 1)]
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,7 +6,7 @@ import numpy as np
 
 from paceline.analysis import machines, thresholds
 from paceline.analysis.detect._batches import compare_batches
-from paceline.analysis.detect._fault import Fault
+from paceline.analysis.detect._fault import Fault, some_of
 from paceline.analysis.detect._imbalance import expert_loads
 from paceline.analysis.detect._lines import find_line
 from paceline.analysis.detect._script import sees_model
@@ -101,7 +101,7 @@ class Measurer:
         return self._steps(fault.affected), self._steps(usual)
 
     def _steps(self, cells: Bools) -> Steps:
-        rows = _sample(np.flatnonzero(cells.any(axis=1)))
+        rows = some_of(np.flatnonzero(cells.any(axis=1)), _SAMPLED_RANKS)
         return {self._job.ranks[row].number: self._matrix.numbers[cells[row]] for row in rows}
 
     def bubble(self, cost: float, left: float) -> Slowness:
@@ -254,7 +254,7 @@ class Measurer:
         """Return the mean own time of each name in these cells. First comes the time in no span."""
         total = np.zeros(len(self._job.names) + 1)
         count = 0
-        for row in _sample(np.flatnonzero(cells.any(axis=1))):
+        for row in some_of(np.flatnonzero(cells.any(axis=1)), _SAMPLED_RANKS):
             segments = self._job.ranks[row].spans.segments()
             start, end = self._matrix.start[row], self._matrix.end[row]
             left = segments.edges[:-1]
@@ -275,7 +275,3 @@ def _period(steps: Ints) -> int | None:
     if len(gaps) < thresholds.MIN_RECURRENCES - 1 or (usual := int(np.median(gaps))) < 2:
         return None
     return usual if np.mean(gaps == usual) >= thresholds.STEADY_SHARE else None
-
-
-def _sample(rows: Ints) -> Ints:
-    return rows[:: len(rows) // _SAMPLED_RANKS + 1]

@@ -10,7 +10,7 @@ import numpy as np
 
 from paceline import journal
 from paceline.analysis import thresholds
-from paceline.analysis.detect._fault import Fault, lower_quartile, pattern_of, typical_loss
+from paceline.analysis.detect._fault import Fault, lower_quartile, pattern_of, some_of, typical_loss
 from paceline.analysis.detect._lines import find_line
 from paceline.analysis.detect._stacks import SCRIPT, script_time
 from paceline.analysis.findings import Kind, Line, Stack
@@ -33,7 +33,7 @@ def script_faults(
     """Yield what the script takes in some steps, and then what it takes in all."""
     if not sees_model(job):
         return
-    rows = range(0, len(job.ranks), len(job.ranks) // (_SAMPLED_RANKS + 1) + 1)
+    rows = some_of(range(len(job.ranks)), _SAMPLED_RANKS)
     times = np.array([_times(job, job.ranks[row], matrix, row) for row in rows])
     if (known := ~np.isnan(times).any(axis=0)).sum() < thresholds.MIN_STEPS:
         return

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from paceline import journal
+from paceline.analysis.detect._fault import some_of
 from paceline.analysis.findings import Stack
 from paceline.analysis.model import NONE, Bools, Floats, Ints, Rank, RecordedJob, Segments
 from paceline.journal import Frame
@@ -61,7 +62,7 @@ def sampled(job: RecordedJob, steps: Steps, phase: int | None) -> Sampled:
     """Return what the ranks did in these steps. The spans, not the samples, give a phase's time."""
     found = Sampled()
     numbers = [number for number, chosen in steps.items() if len(chosen)]
-    numbers = numbers[:: len(numbers) // (_MAX_RANKS + 1) + 1]
+    numbers = some_of(numbers, _MAX_RANKS)
     step_ms, phase_ms = [], []
     for rank in (job.by_number[number] for number in numbers):
         if not (notes := rank.noted(journal.Samples)):

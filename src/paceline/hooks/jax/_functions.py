@@ -13,7 +13,7 @@ from weakref import WeakKeyDictionary
 
 from paceline.hooks.core import Patches, Watch, span_here
 from paceline.hooks.jax._loop import Function, Loop, Shapes
-from paceline.journal import BACKWARD, FORWARD, Compiled, Phase
+from paceline.journal import BACKWARD, FORWARD, OPTIMIZER, Compiled, Phase
 from paceline.recorder import Span, note, user_source
 
 _PMAP = "jax._src.pmap"
@@ -83,7 +83,7 @@ class Functions:
     def see_update(self, *args: object, **kwargs: object) -> Watch:
         for function in self._tracing.functions:
             function.updates = True
-        with self._eager("optimizer"):
+        with self._eager(OPTIMIZER):
             yield
         if not self._tracing.functions:
             self._loop.steps.see_update(self)

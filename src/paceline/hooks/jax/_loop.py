@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from paceline.hooks.core import StepInference, span_here
-from paceline.journal import Phase
+from paceline.journal import EVALUATION, Phase
 from paceline.recorder import Span, infer_step
 
 Shapes = frozenset[tuple[int, ...]]
@@ -74,7 +74,7 @@ class Loop:
         if self.trains(function):
             self.end_evaluation()
         elif self._evaluation is None and self._evaluates(function):
-            self._evaluation = span_here("evaluation", Phase.EVALUATION)
+            self._evaluation = span_here(EVALUATION, Phase.EVALUATION)
             self._evaluation._open()
         function.last_step = self._step
 
