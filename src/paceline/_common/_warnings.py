@@ -32,7 +32,7 @@ def print_warning(text: str) -> None:
     line = warning_line(text)
     with suppress(OSError, ValueError):
         if sys.stderr is not None and sys.stderr is not sys.__stderr__:
-            sys.stderr.write(line)
+            print(line, end="", file=sys.stderr, flush=True)
         elif os.get_inheritable(2):  # A file that was opened after 2 was closed is not.
             # Unbuffered, as a buffer that cannot be flushed changes Python's exit status.
             os.write(2, line.encode())
