@@ -274,6 +274,15 @@ def test_repair_names_the_tfds_file_that_gave_the_count(tmp_path):
     assert f"saved 1 of the 2 records listed in {folder}/dataset_info.json" in warning
 
 
+def test_verify_says_when_it_passes_over_older_versions(tmp_path):
+    older = write_episodes(tmp_path / "toy/1.0.0", [1])
+    assert not run("verify", older.parent).stderr
+    latest = write_episodes(tmp_path / "toy/2.0.0", [1])
+    for command in ("verify", "count"):
+        assert f"only the latest is read: {latest}" in run(command, latest.parent).stderr
+    assert not run("verify", older).stderr
+
+
 def test_repair_compresses_as_the_outputs_name_says(shards):
     run("repair", shards[0], "b.gz")
     assert answer("count", "b.gz")["files"][0]["compression"] == "gzip"

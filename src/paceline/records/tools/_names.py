@@ -59,6 +59,7 @@ def parts_named(names: Sequence[str], split: str | None) -> list[Part]:
         if split:
             return parts_of(name.removesuffix(f"/{INFO}"), split)
         if dataset := tfds_dataset(name):
+            say_if_chosen(dataset, name)
             return [
                 Part(path, total=found.lengths[number] if found.lengths else None)
                 for found in read_splits(dataset).values()
@@ -88,6 +89,13 @@ def tfds_dataset(name: str) -> str | None:
     except (CorruptDataError, FileNotFoundError):
         return None  # Other libraries write a file of that name too.
     return dataset if listed and listed.issuperset(files) else None
+
+
+def say_if_chosen(dataset: str, name: str) -> None:
+    """Warn if a name stands for one of several versions of a TFDS dataset."""
+    parent = glob.escape(os.path.dirname(dataset))
+    if dataset.startswith(f"{name.rstrip('/')}/") and len(find_files(f"{parent}/*/{INFO}")) > 1:
+        warn(f"{name} holds several versions, and only the latest is read: {dataset}")
 
 
 def without_notes(names: Sequence[str]) -> list[str]:
