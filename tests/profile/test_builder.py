@@ -295,6 +295,13 @@ def test_a_builder_merges_another_or_itself():
     assert len(timeline(builder.build())) == 4
 
 
+def test_merging_names_only_a_builder_that_has_no_name():
+    builder = XPlaneBuilder()
+    for name in ("/device:GPU:3", "/device:GPU:4"):
+        builder.merge(XPlaneBuilder(name))
+        assert (builder.name, builder.id) == ("/device:GPU:3", 3)
+
+
 @pytest.mark.parametrize(
     ("times", "error", "advice"),
     [

@@ -64,6 +64,11 @@ def test_readers_on_threads_share_a_file_and_keep_its_position(tmp_path, make):
         assert file.tell() == 5
 
 
+def test_content_that_is_given_as_bytes_is_told_to_be_wrapped():
+    with pytest.raises(ValueError, match="BytesIO"):
+        RecordReader(framed([b"a"]))
+
+
 def test_a_reader_sees_what_is_written_to_a_buffer_later():
     buffer = io.BytesIO()
     reader = RecordReader(buffer)

@@ -19,7 +19,7 @@ _VERDICT_WAIT_S = 15  # The final verdict comes a few seconds after a job's end.
 
 
 @click.command("status")
-@click.argument("folder", metavar="DIR", type=click.Path(path_type=Path), default=DEFAULT_OUTPUT)
+@click.argument("folder", metavar="[DIR]", type=click.Path(path_type=Path), default=DEFAULT_OUTPUT)
 @click.option(
     "--follow/--once",
     default=None,
@@ -27,7 +27,10 @@ _VERDICT_WAIT_S = 15  # The final verdict comes a few seconds after a job's end.
 )
 @json_option
 def command(folder: Path, follow: bool | None, as_json: bool) -> None:
-    """Show a running job's verdict, step time and throughput, and its worst ranks."""
+    """Show a running job's verdict, step time and throughput, and its worst ranks.
+
+    DIR is the job's output folder, by default paceline-out.
+    """
     terminal = sys.stdout.isatty()
     console = Console(force_terminal=terminal, width=None if terminal else _PIPED_WIDTH)
     if follow is None:

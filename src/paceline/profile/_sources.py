@@ -43,7 +43,8 @@ def find_files(item: Item) -> Sequence[File]:
     if isinstance(item, bytes | bytearray | memoryview):
         return [bytes(item)]
     if not isinstance(item, str | os.PathLike):
-        raise TypeError(f"a source is a path, bytes, an XSpace or an XPlane, not {item!r}")
+        kind, hint = type(item).__name__, ": call its build()" * hasattr(item, "build")
+        raise TypeError(f"a source is a path, bytes, an XSpace or an XPlane, not a {kind}{hint}")
     source = storage.normalize(item)
     is_glob = storage.has_wildcard(source) and not storage.kind_of(source)
     if not (paths := storage.find_files(source, folders=True) if is_glob else [source]):

@@ -232,10 +232,13 @@ class XPlaneBuilder:
         """Add all that a plane or another builder holds. Its times must count from the same origin.
 
         Lines with one id become one, and its plane stats replace those of the same name.
-        Metadata is shared only where it is the same in every field.
+        Metadata is shared only where it is the same in every field. A builder that has no name
+        takes the plane's name and id.
         """
         plane = plane.build() if isinstance(plane, XPlaneBuilder) else copy.deepcopy(plane)
         _require_valid(plane)
+        if not self.name:
+            self.name, self.id = plane.name, self.id or plane.id
         stat_ids = self._merge_stat_metadata(plane)
         _renumber(plane.stats, stat_ids)
         for entry in plane.event_metadata.values():

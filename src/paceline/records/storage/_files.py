@@ -50,6 +50,8 @@ def normalize(path: PathLike) -> str:
 
 def name_of(file: PathLike | BinaryIO) -> str:
     """Like `normalize`, for what may also be an open file."""
+    if isinstance(file, bytes) and b"\0" in file:
+        raise ValueError("bytes are taken for a path: wrap a file's content in io.BytesIO")
     if isinstance(file, str | bytes | os.PathLike) or not hasattr(file, "read"):
         return normalize(cast("PathLike", file))
     return FileObjectName.of(file)
