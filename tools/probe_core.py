@@ -55,7 +55,7 @@ def reading(folder):
         damaged[rng.randrange(len(data))] ^= 1
     (folder / "shard").write_bytes(damaged)
     table = records.ShardTable()
-    table.add(bytes(folder / "shard"), offsets_of(map(len, frames)), False)
+    table.add(bytes(folder / "shard"), offsets_of(map(len, frames)), False, 0, 0)
     payloads, faults = table.read(array("q", rng.sample(range(500), 500)))
     assert faults
     return data, payloads.tolist(), faults, records.find_header(data[1:])
