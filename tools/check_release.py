@@ -184,7 +184,7 @@ def check_cpus(options):
 
 
 def aarch64_python(numpy):
-    """Return an AArch64 interpreter that has NumPy and a cross-compiled paceline."""
+    """Return an AArch64 interpreter that has NumPy, msgspec and a cross-compiled paceline."""
     prefix, version = Path("aarch64").absolute(), STABLE_ABI_PYTHON
     if not prefix.exists():
         create = ("micromamba", "create", "--quiet", "--yes", "--channel", "conda-forge")
@@ -192,7 +192,7 @@ def aarch64_python(numpy):
         run(*create, *wanted, env={**os.environ, "CONDA_OVERRIDE_GLIBC": "2.36"})
     packages = prefix / f"lib/python{version}/site-packages"
     target = ("--python", version, "--python-platform", "aarch64-manylinux_2_28")
-    run("uv", "pip", "install", "--quiet", "--target", packages, *target, numpy)
+    run("uv", "pip", "install", "--quiet", "--target", packages, *target, numpy, "msgspec")
     # The wheel is tagged for this machine, so it is unpacked instead of installed.
     compiler = {**os.environ, "CXX": "aarch64-linux-gnu-g++"}
     built = build("wheel-aarch64", "--wheel", "--python", version, sdist(), env=compiler)

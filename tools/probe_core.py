@@ -1,6 +1,6 @@
 """Prints what each of the core's hot loops makes of seeded inputs, for check_release.py.
 
-Every CPU must print the same. It needs only NumPy beside the core, so it is quick under emulation.
+Every CPU must print the same. It needs only NumPy and msgspec, so it is quick under emulation.
 """
 
 import hashlib
