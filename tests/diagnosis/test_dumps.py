@@ -151,6 +151,8 @@ class Runs:
 
 # Each tuple holds the one before twice, so hashing the last takes 2**80 steps.
 ENDLESS_HASH = b"\x80\x02})" + b"2\x86" * 80 + b"Ns."
+# Later Pythons keep a tuple's hash and a sparse memo, and so get far enough to find no dump.
+TOO_MUCH = "too much" if sys.version_info < (3, 14) else "not a sound"
 
 
 @pytest.mark.parametrize(
@@ -162,8 +164,8 @@ ENDLESS_HASH = b"\x80\x02})" + b"2\x86" * 80 + b"Ns."
         (encoded({"version": "2.10", "entries": [{"pg_id": 1}]}), "process_group"),
         (encoded(dump({0: [0, 2]}, [])), "other ranks"),
         (encoded(dump({5: [2**40]}, [])), "ranks of group 5"),
-        (b"\x80\x02}r\xff\xff\xff\x7f.", "too much"),
-        (ENDLESS_HASH, "too much"),
+        (b"\x80\x02}r\xff\xff\xff\x7f.", TOO_MUCH),
+        (ENDLESS_HASH, TOO_MUCH),
     ],
     ids=range(8),
 )

@@ -13,6 +13,7 @@ from paceline.profile.formats.chrome import _stream as _json_stream
 from support import needs
 from support.profiles import rows, span, trace, xprof, xprof_steps
 
+TOO_DEEP = 500_000  # From Python 3.14 on, only the size of the stack limits nesting.
 BAD_TIMES = (b"nan", b"NaN", b"Infinity", b"1e999", b'"soon"', b"[1]")
 
 
@@ -281,7 +282,7 @@ def test_a_stream_may_be_named_in_words():
         b'{"ph": "X", "name": ["bad"], "ts": 1, "dur": 1}',
         b'{"ph": "X", "args": [{"a": 1}, {"b": inf}], "ts": 1}',
         b'{"ph": "X", "name": @, "ts": 1, "dur": 1}',
-        b'{"ph": "X", "args": {"x": %s}}' % (b"[" * 10**5 + b"]" * 10**5),
+        b'{"ph": "X", "args": {"x": %s}}' % (b"[" * TOO_DEEP + b"]" * TOO_DEEP),
         b'{"ph": "M", "name": "process_name", "args": {"name": 1e999}}',
         b"7",
     ],
