@@ -122,12 +122,8 @@ class Backward:
                     self._finish()
             trained = accumulate_grad
             self.plain.begin()
-            return
-        except GeneratorExit:
-            pass
         finally:
             self._loop.leave_backward(trained=trained)
-        self._loop.failures.note_escape(BACKWARD)
 
     def _reach(self, reduction: Reduction, *args: object) -> None:
         if self._pass is not None and reduction.expected:

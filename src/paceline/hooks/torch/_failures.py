@@ -2,10 +2,12 @@
 
 import sys
 from collections import Counter
+from contextlib import suppress
 from typing import Any
 
+from paceline.hooks.core import Watch
 from paceline.hooks.torch._patches import TorchPatches
-from paceline.journal import AllocatorPeak, Escaped, Exhausted, Raised
+from paceline.journal import BACKWARD, AllocatorPeak, Escaped, Exhausted, Raised
 from paceline.recorder import note, observe_steps, user_source
 
 _MAX_NOTES = 1000  # Of each kind, since a script may catch an error or end a loader in every step.
@@ -19,6 +21,8 @@ class Failures:
         self._torch = patches.torch
         self._escapes = self._peak = 0
         self._passes: Counter[str] = Counter()
+        # Not the engine, which misses a loss of the wrong shape and also serves `autograd.grad`.
+        patches.watch(patches.torch, "autograd.backward", self._backward, what=None)
         patches.undo.callback(observe_steps(patches.callback(self._on_step)))
 
     def note_escape(self, span: str) -> None:
@@ -35,6 +39,12 @@ class Failures:
             source = user_source()
             note(Exhausted(source, self._passes[source], batches._num_yielded))
             self._passes[source] += 1
+
+    def _backward(self, /, *args: object, **kwargs: object) -> Watch:
+        with suppress(GeneratorExit):
+            yield
+            return
+        self.note_escape(BACKWARD)
 
     def _on_step(self, ended: int) -> None:
         if ended % _PEAK_PERIOD == 1:
