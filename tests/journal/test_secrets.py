@@ -129,3 +129,10 @@ def test_nothing_is_printed_into_a_file_that_took_the_place_of_standard_error(tm
     """
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
     assert os.path.getsize(tmp_path / "mine") == 0
+
+
+def test_a_warning_reaches_a_stream_that_can_only_write(monkeypatch):
+    written = []
+    monkeypatch.setattr("sys.stderr", type("Tee", (), {"write": staticmethod(written.append)})())
+    print_warning("a")
+    assert "".join(written) == "paceline: a\n"

@@ -30,7 +30,7 @@ def warning_line(text: str) -> str:
 def print_warning(text: str) -> None:
     """Print `paceline: text` on standard error. It never raises, whatever the warning filters."""
     line = warning_line(text)
-    with suppress(OSError, ValueError):
+    with suppress(AttributeError, OSError, ValueError):  # A script's own stream may lack `flush`.
         if sys.stderr is not None and sys.stderr is not sys.__stderr__:
             print(line, end="", file=sys.stderr, flush=True)
         elif os.get_inheritable(2):  # A file that was opened after 2 was closed is not.
