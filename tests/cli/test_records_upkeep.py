@@ -276,10 +276,11 @@ def test_repair_names_the_tfds_file_that_gave_the_count(tmp_path):
 
 def test_verify_says_when_it_passes_over_older_versions(tmp_path):
     older = write_episodes(tmp_path / "toy/1.0.0", [1])
+    write_episodes(tmp_path / "toy/incomplete.AB_1.0.0", [1])
     assert not run("verify", older.parent).stderr
     latest = write_episodes(tmp_path / "toy/2.0.0", [1])
-    for command in ("verify", "count"):
-        assert f"only the latest is read: {latest}" in run(command, latest.parent).stderr
+    for command in (["verify"], ["count"], ["count", "--split", "train"]):
+        assert f"only the latest is read: {latest}" in run(*command, latest.parent).stderr
     assert not run("verify", older).stderr
 
 

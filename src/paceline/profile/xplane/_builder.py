@@ -233,7 +233,7 @@ class XPlaneBuilder:
 
         Lines with one id become one, and its plane stats replace those of the same name.
         Metadata is shared only where it is the same in every field. A builder that has no name
-        takes the plane's name and id.
+        takes the plane's, and also its id unless it has one.
         """
         plane = plane.build() if isinstance(plane, XPlaneBuilder) else copy.deepcopy(plane)
         _require_valid(plane)

@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from paceline.records.tfds._folder import (
         INFO as INFO,
         find_version as find_version,
+        find_versions as find_versions,
         parts_of as parts_of,
         read_splits as read_splits,
     )

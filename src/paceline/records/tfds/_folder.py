@@ -67,8 +67,13 @@ def parsing(path: str) -> Iterator[Any]:
 
 def find_version(folder: str) -> str:
     """Return `folder` if it holds a dataset, or else the latest version below it."""
+    return find_versions(folder)[-1]
+
+
+def find_versions(folder: str) -> list[str]:
+    """Like `find_version`, but return them all, oldest first."""
     if kind_of(f"{folder}/{INFO}"):
-        return folder
+        return [folder]
     for depth in ("*", "*/*"):
         found = [
             p.removesuffix(f"/{INFO}") for p in find_files(f"{glob.escape(folder)}/{depth}/{INFO}")
@@ -78,7 +83,7 @@ def find_version(folder: str) -> str:
         if len(parents) > 1:
             raise ValueError(f"{folder} holds several datasets; choose from {', '.join(parents)}")
         if versions:
-            return max(versions, key=lambda v: [int(n) for n in v.rpartition("/")[2].split(".")])
+            return sorted(versions, key=lambda v: [int(n) for n in v.rpartition("/")[2].split(".")])
     raise FileNotFoundError(errno.ENOENT, f"No {INFO} in or below the folder", folder)
 
 

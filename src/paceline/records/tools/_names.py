@@ -21,7 +21,7 @@ from paceline.records.sources import (
     without_sidecars,
 )
 from paceline.records.storage import find_files, has_wildcard, kind_of, normalize
-from paceline.records.tfds import INFO, find_version, parts_of, read_splits
+from paceline.records.tfds import INFO, find_version, find_versions, parts_of, read_splits
 
 
 @contextmanager
@@ -57,12 +57,11 @@ def parts_named(names: Sequence[str], split: str | None) -> list[Part]:
 
     def source(name: str) -> Source:
         if split:
-            return parts_of(name.removesuffix(f"/{INFO}"), split)
-        if dataset := tfds_dataset(name):
-            say_if_chosen(dataset, name)
+            return parts_of(chosen_version(name), split)
+        if tfds_dataset(name):
             return [
                 Part(path, total=found.lengths[number] if found.lengths else None)
-                for found in read_splits(dataset).values()
+                for found in read_splits(chosen_version(name)).values()
                 for number, path in enumerate(found.paths)
             ]
         if name.endswith(SUFFIX) and kind_of(name):
@@ -91,11 +90,13 @@ def tfds_dataset(name: str) -> str | None:
     return dataset if listed and listed.issuperset(files) else None
 
 
-def say_if_chosen(dataset: str, name: str) -> None:
-    """Warn if a name stands for one of several versions of a TFDS dataset."""
-    parent = glob.escape(os.path.dirname(dataset))
-    if dataset.startswith(f"{name.rstrip('/')}/") and len(find_files(f"{parent}/*/{INFO}")) > 1:
-        warn(f"{name} holds several versions, and only the latest is read: {dataset}")
+def chosen_version(name: str) -> str:
+    """Like `find_version`, with a warning if that passes over others."""
+    folder = (os.path.dirname(name) or ".") if os.path.basename(name) == INFO else name.rstrip("/")
+    *older, latest = find_versions(folder)
+    if older:
+        warn(f"{name} holds several versions, and only the latest is read: {latest}")
+    return latest
 
 
 def without_notes(names: Sequence[str]) -> list[str]:

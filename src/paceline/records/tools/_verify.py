@@ -20,9 +20,9 @@ from paceline.records.sources import (
     read_manifest,
 )
 from paceline.records.storage import absolute, find_files, kind_of
-from paceline.records.tfds import INFO, find_version, read_splits
+from paceline.records.tfds import INFO, read_splits
 from paceline.records.tools._inspect import Tally, tally
-from paceline.records.tools._names import is_metadata, say_if_chosen, without_notes
+from paceline.records.tools._names import chosen_version, is_metadata, without_notes
 from paceline.records.tools._passes import Passes, Progress
 
 
@@ -141,13 +141,10 @@ def _paths_of(name: str) -> list[str]:
     try:
         return [*metadata, *(part.path for part in list_source(name))]
     except FileNotFoundError as nothing:
-        if metadata:
-            return metadata
         try:
-            say_if_chosen(dataset := find_version(folder), name)
+            return metadata or [f"{chosen_version(name)}/{INFO}"]
         except FileNotFoundError:
             raise nothing from None
-    return [f"{dataset}/{INFO}"]
 
 
 def _finish_replacing(paths: Collection[str]) -> bool:
