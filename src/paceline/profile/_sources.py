@@ -43,7 +43,8 @@ def find_files(item: Item) -> Sequence[File]:
     if isinstance(item, bytes | bytearray | memoryview):
         return [bytes(item)]
     if not isinstance(item, str | os.PathLike):
-        kind, hint = type(item).__name__, ": call its build()" * hasattr(item, "build")
+        kind = type(item).__name__
+        hint = ": call its build()" if hasattr(item, "build") else ""
         raise TypeError(f"a source is a path, bytes, an XSpace or an XPlane, not a {kind}{hint}")
     source = storage.normalize(item)
     is_glob = storage.has_wildcard(source) and not storage.kind_of(source)

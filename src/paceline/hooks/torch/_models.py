@@ -1,5 +1,6 @@
 """Data-parallel models: their forward passes, and DDP's waits in C++."""
 
+from contextlib import suppress
 from functools import partial
 from types import ModuleType
 from typing import Any
@@ -53,12 +54,9 @@ class DataParallel:
         self._loop.evaluation.see_forward(model)
         self._loop.see_batch(args or kwargs)
         self._loop.accumulates = not model.require_backward_grad_sync
-        try:
+        with suppress(GeneratorExit):
             with span_here(FORWARD, self._loop.evaluation.unless_open(Phase.COMPUTE)):
                 output = yield
-        except GeneratorExit:
-            pass
-        else:
             reduces = self._torch.is_grad_enabled() and model.require_backward_grad_sync
             if reduces and (reduction := self._reduction(model)):
                 self._backward.expect(reduction, output)
