@@ -26,10 +26,12 @@ target_compile_options(core PRIVATE -Wall -Wextra)
 target_link_libraries(core PUBLIC Threads::Threads)
 
 # native/bindings/NAME.cpp becomes paceline._native.NAME, so a process loads only what it uses.
+# Its further parts are in native/bindings/NAME/.
 file(GLOB bindings CONFIGURE_DEPENDS native/bindings/*.cpp)
 foreach(source ${bindings})
   get_filename_component(name ${source} NAME_WE)
-  nanobind_add_module(${name} STABLE_ABI NOMINSIZE NB_DOMAIN paceline ${source})
+  file(GLOB parts CONFIGURE_DEPENDS native/bindings/${name}/*.cpp)
+  nanobind_add_module(${name} STABLE_ABI NOMINSIZE NB_DOMAIN paceline ${source} ${parts})
   target_link_libraries(${name} PRIVATE core)
   install(TARGETS ${name} LIBRARY DESTINATION paceline/_native)
 endforeach()

@@ -9,7 +9,7 @@
 #include <pthread.h>
 #include <sys/mman.h>
 
-#include "core/spans/journal.h"
+#include "bindings/spans/ledger.h"
 #include "core/spans/signal_guard.h"
 
 namespace nb = nanobind;
@@ -20,15 +20,6 @@ namespace {
 
 constexpr std::chrono::milliseconds kFlushTimeout{3000};
 
-struct Recording {
-  std::shared_ptr<Buffer> buffer;
-  std::shared_ptr<Journal> journal;
-  nb::object observer;
-};
-
-// Guarded by the GIL. A forked child abandons it, since its locks may be held by absent threads.
-Recording* recording = nullptr;
-
 Value to_value(nb::handle value) {
   if (nb::isinstance<nb::str>(value)) return nb::cast<std::string>(value);
   if (nb::isinstance<nb::float_>(value)) return nb::cast<double>(value);
@@ -36,20 +27,13 @@ Value to_value(nb::handle value) {
   return nb::cast<int64_t>(value);
 }
 
-Stats to_stats(const nb::dict& stats) {
-  Stats converted;
-  converted.reserve(stats.size());
-  for (const auto [name, value] : stats) {
-    converted.push_back({nb::cast<std::string>(name), to_value(value)});
-  }
-  return converted;
-}
-
 nb::tuple describe(const Span& span) {
   nb::dict stats;
-  const auto to_python = []<typename Held>(const Held& value) -> nb::object {
+  const auto to_python = [&]<typename Held>(const Held& value) -> nb::object {
     if constexpr (std::is_same_v<Held, Bytes>) {
       return nb::bytes(value.data.data(), value.data.size());
+    } else if constexpr (std::is_same_v<Held, OwnNumber>) {
+      return nb::cast(span.number);
     } else {
       return nb::cast(value);
     }
@@ -64,19 +48,9 @@ nb::tuple describe(const Span& span) {
 using SpanHandle = nb::pointer_and_handle<Span>;
 
 void observe(nb::handle span, bool opened) {
-  if (!recording->observer.is_valid()) return;
+  if (!span.is_valid() || !recording->observer.is_valid()) return;
   const nb::object observer = recording->observer;  // It may replace itself.
   observer(span, opened);
-}
-
-void open_span(SpanHandle self, int64_t thread) try {
-  if (recording && recording->buffer->open(*self.p, thread)) observe(self.h, true);
-} catch (const std::bad_alloc&) {  // The span is lost, and the script goes on.
-}
-
-void close_span(SpanHandle self) try {
-  if (recording && recording->buffer->close(*self.p)) observe(self.h, false);
-} catch (const std::bad_alloc&) {
 }
 
 void make_kind(Span* self, std::string name, std::optional<uint8_t> phase, const nb::dict& stats,
@@ -99,13 +73,16 @@ void bind_span(nb::module_& m) {
           "like"_a, "stats"_a)
       .def("__init__", &make_kind, "name"_a, "phase"_a.none(), "stats"_a, "grace"_a = false,
            "progress"_a = true)
-      .def("__enter__", [](SpanHandle self) { open_span(self, 0); })
+      .def("__enter__", [](SpanHandle self) { open_span(*self.p, self.h, 0); })
       .def(
-          "__exit__", [](SpanHandle self, nb::handle, nb::handle, nb::handle) { close_span(self); },
+          "__exit__",
+          [](SpanHandle self, nb::handle, nb::handle, nb::handle) { close_span(*self.p, self.h); },
           nb::arg().none(), nb::arg().none(), nb::arg().none())
       .def("_describe", &describe)
-      .def("_open", &open_span, "thread"_a = 0)
-      .def("_close", &close_span)
+      .def(
+          "_open", [](SpanHandle self, int64_t thread) { open_span(*self.p, self.h, thread); },
+          "thread"_a = 0)
+      .def("_close", [](SpanHandle self) { close_span(*self.p, self.h); })
       .def(
           "_add_to_device",
           [](const Span& self, int64_t start_ns, int64_t end_ns) {
@@ -213,6 +190,31 @@ void bind_recording(nb::module_& m) {
 
 }  // namespace
 
+namespace paceline::spans {
+
+Recording* recording = nullptr;
+
+void open_span(const Span& span, nb::handle object, int64_t thread) try {
+  if (recording && recording->buffer->open(span, thread)) observe(object, true);
+} catch (const std::bad_alloc&) {  // The span is lost, and the script goes on.
+}
+
+void close_span(const Span& span, nb::handle object) try {
+  if (recording && recording->buffer->close(span)) observe(object, false);
+} catch (const std::bad_alloc&) {
+}
+
+Stats to_stats(const nb::dict& stats) {
+  Stats converted;
+  converted.reserve(stats.size());
+  for (const auto [name, value] : stats) {
+    converted.push_back({nb::cast<std::string>(name), to_value(value)});
+  }
+  return converted;
+}
+
+}  // namespace paceline::spans
+
 NB_MODULE(spans, m) {
   pthread_atfork(nullptr, nullptr, [] { recording = nullptr; });
   // A script's daemon thread may hold a span at exit. That is no leak worth a warning in the
@@ -220,6 +222,8 @@ NB_MODULE(spans, m) {
   nb::set_leak_warnings(nb::cast<bool>(nb::module_::import_("sys").attr("flags").attr("dev_mode")));
   bind_span(m);
   bind_recording(m);
+  bind_ledger(m);
+  bind_shortcuts(m);
   m.def("map_vitals", &map_vitals, "descriptor"_a);
   m.def("note_record", &note_record, "plane"_a, "name"_a, "stats"_a, "start_ns"_a, "end_ns"_a);
   m.def("guard_signal_handlers", &guard_signal_handlers, "descriptor"_a, "fatal"_a, "others"_a,

@@ -35,12 +35,13 @@ void Chunk::begin_line(int64_t id, std::string_view name, int64_t start_ns) {
   wire::put_int(line_, 3, start_ns);
 }
 
-void Chunk::add_span(const Kind& kind, int64_t start_ns, int64_t end_ns, const Stats* stats) {
+void Chunk::add_span(const Span& span, int64_t start_ns, int64_t end_ns) {
+  const Kind& kind = *span.kind;
   auto found = kind_ids_.find(&kind);
   if (found == kind_ids_.end()) {
     found = kind_ids_.emplace(&kind, declare_event(kind.name, kind.stats)).first;
   }
-  put_event(found->second, start_ns, end_ns, stats);
+  put_event(found->second, start_ns, end_ns, span.stats.get(), span.number);
 }
 
 void Chunk::add_event(std::string_view name, int64_t start_ns, int64_t end_ns, const Stats& stats) {
@@ -77,7 +78,7 @@ uint64_t Chunk::stat_id(std::string_view name) {
   return id;
 }
 
-void Chunk::put_stats(std::string& out, uint32_t field, const Stats& stats) {
+void Chunk::put_stats(std::string& out, uint32_t field, const Stats& stats, int64_t number) {
   for (const Stat& stat : stats) {
     wire::put_message(out, field, [&] {
       wire::put_int(out, 1, stat_id(stat.name));
@@ -87,6 +88,8 @@ void Chunk::put_stats(std::string& out, uint32_t field, const Stats& stats) {
         wire::put_double(out, 2, *real);
       } else if (const auto* text = std::get_if<std::string>(&stat.value)) {
         wire::put_bytes(out, 5, *text);
+      } else if (std::holds_alternative<OwnNumber>(stat.value)) {
+        wire::put_int(out, 4, number);
       } else {
         wire::put_bytes(out, 6, std::get<Bytes>(stat.value).data);
       }
@@ -94,13 +97,14 @@ void Chunk::put_stats(std::string& out, uint32_t field, const Stats& stats) {
   }
 }
 
-void Chunk::put_event(uint64_t metadata_id, int64_t start_ns, int64_t end_ns, const Stats* stats) {
+void Chunk::put_event(uint64_t metadata_id, int64_t start_ns, int64_t end_ns, const Stats* stats,
+                      int64_t number) {
   ++events_;
   wire::put_message(line_, 4, [&] {
     wire::put_int(line_, 1, metadata_id);
     wire::put_int(line_, 2, (start_ns - line_start_ns_) * kPsPerNs);
     if (end_ns > start_ns) wire::put_int(line_, 3, (end_ns - start_ns) * kPsPerNs);
-    if (stats != nullptr) put_stats(line_, 4, *stats);
+    if (stats != nullptr) put_stats(line_, 4, *stats, number);
   });
 }
 

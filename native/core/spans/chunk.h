@@ -16,7 +16,7 @@ class Chunk {
   void begin_line(int64_t id, std::string_view name, int64_t start_ns);
   void begin_notes(int64_t start_ns) { begin_line(0, "notes", start_ns); }
 
-  void add_span(const Kind& kind, int64_t start_ns, int64_t end_ns, const Stats* stats);
+  void add_span(const Span& span, int64_t start_ns, int64_t end_ns);
   void add_event(std::string_view name, int64_t start_ns, int64_t end_ns, const Stats& stats);
 
   size_t events() const { return events_; }
@@ -28,8 +28,9 @@ class Chunk {
   void end_line();
   uint64_t declare_event(std::string_view name, const Stats& stats);
   uint64_t stat_id(std::string_view name);
-  void put_stats(std::string& out, uint32_t field, const Stats& stats);
-  void put_event(uint64_t metadata_id, int64_t start_ns, int64_t end_ns, const Stats* stats);
+  void put_stats(std::string& out, uint32_t field, const Stats& stats, int64_t number = 0);
+  void put_event(uint64_t metadata_id, int64_t start_ns, int64_t end_ns, const Stats* stats,
+                 int64_t number = 0);
 
   std::string plane_;
   std::string line_;

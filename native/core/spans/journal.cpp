@@ -31,7 +31,7 @@ void add_spans(Chunk& chunk, const Timeline& timeline, const std::vector<TimedSp
   const auto earliest = std::ranges::min_element(spans, {}, &TimedSpan::start_ns);
   chunk.begin_line(timeline.id(), timeline.name(), earliest->start_ns);
   for (const auto& [span, start_ns, end_ns] : spans) {
-    chunk.add_span(*span.kind, start_ns, end_ns, span.stats.get());
+    chunk.add_span(span, start_ns, end_ns);
   }
 }
 
@@ -129,7 +129,7 @@ class Journal::Writer {
     }
     for (const TimedSpan& open : drained_.open) {
       Stats stats = open.span.kind->stats;
-      if (const auto& own = open.span.stats) stats.insert(stats.end(), own->begin(), own->end());
+      for (Stat& own : open.span.own_stats()) stats.push_back(std::move(own));
       add(open.span.kind->name, open.start_ns, std::move(stats));
     }
   }

@@ -19,7 +19,9 @@ struct Bytes {
   std::string data;
 };
 
-using Value = std::variant<int64_t, double, std::string, Bytes>;
+struct OwnNumber {};  // Stands for `Span::number`, so that many spans can share their stats.
+
+using Value = std::variant<int64_t, double, std::string, Bytes, OwnNumber>;
 
 struct Stat {
   std::string name;
@@ -41,6 +43,15 @@ struct Kind {
 struct Span {
   const Kind* kind;
   std::shared_ptr<const Stats> stats;  // May be null.
+  int64_t number = 0;
+
+  Stats own_stats() const {
+    Stats own = stats ? *stats : Stats{};
+    for (Stat& stat : own) {
+      if (std::holds_alternative<OwnNumber>(stat.value)) stat.value = number;
+    }
+    return own;
+  }
 };
 
 // A fact about the rank, on the journal's plane of notes.

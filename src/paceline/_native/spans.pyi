@@ -4,7 +4,8 @@ Text is written as it is given, so pass only what `paceline.journal` has made fi
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias, overload
+from typing import Any, ClassVar, Final, TypeAlias, overload
+from weakref import ref
 
 _Stats: TypeAlias = dict[Any, Any]
 _Series: TypeAlias = tuple[str, int, int]
@@ -34,6 +35,111 @@ class Span:
 
     def _add_to_device(self, start_ns: int, end_ns: int) -> None:
         """Put it on the `device` line, at these times of `time.monotonic_ns`."""
+
+class Issued(Span):
+    """An operation that may still be waited for, as the span of that wait."""
+
+    channel: Final[Any]
+    receiver: int | None
+    """Of a receive that learns its sender only at the end: its rank within the group."""
+    waited: bool
+    polls: int
+
+    def __init__(self, like: Span, stats: _Stats, channel: object) -> None: ...
+
+class Counter:
+    """Numbers the operations of a group."""
+
+    seq: Final[int]
+
+    def __init__(self, group: str) -> None: ...
+    def enter(self, name: str, count: int = 1) -> int:
+        """Count this rank as having entered the next operations, and return the last's number."""
+
+class Tally:
+    expected: int | None
+    """What a group's own count is now, if we have seen every call. None if it keeps none."""
+
+class Ledger:
+    """What the PyTorch hooks share with their shortcuts."""
+
+    MAX_UNWAITED: ClassVar[int]
+    """Shortcuts add no more to `by_storage`."""
+    inside: bool
+    """Whether the calling thread is in an entry point that records its call."""
+    by_work: Final[dict[ref[Any], Sequence[Issued]]]
+    by_storage: Final[dict[int, Issued]]
+    """PyTorch finds a functional collective by the storage of its result, and so do we."""
+
+    def add_work(self, work: object, operations: Sequence[Issued]) -> None:
+        """Put them in `by_work` for as long as `work` lives.
+
+        The latest is kept alive, so that pybind11 gives its caller that very object.
+        """
+
+    def release_work(self) -> None: ...
+    def open_route(
+        self,
+        entry: int,
+        group: object,
+        name: str | None,
+        channel: object,
+        tally: Tally,
+        *,
+        adds: int,
+        thread: int,
+        in_reduction: bool,
+    ) -> None:
+        """Let the shortcuts of `entry` record the calling thread's calls in `group`.
+
+        Args:
+            name: What the script passes in the group's place.
+            channel: It has a `counter`.
+            adds: What a call adds to the group's own count.
+            thread: The native id of the thread that gets the spans.
+            in_reduction: Whether DDP is averaging gradients in the group.
+        """
+
+    def close_routes(self) -> None: ...
+
+class CallShortcut:
+    """Stands in for an entry point of PyTorch, and records a plain call without Python.
+
+    It has the hash and the attributes of `original`, and gives other calls to `observed`. As a
+    method, it passes over the instances of subclasses of `owner`, if that is given.
+    """
+
+    def __init__(
+        self,
+        original: Callable[..., Any],
+        observed: Callable[..., Any],
+        owner: type | None,
+        *,
+        shared: object,
+        entry: int,
+        kind: Span,
+        group: int,
+        input: int,
+        output: int | None,
+        notes_received: bool,
+    ) -> None:
+        """The numbers are positions of arguments. Without `output`, that is the result."""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
+
+class WaitShortcut:
+    """The same for a wait, whose first argument is a tensor or else a `Work`."""
+
+    def __init__(
+        self,
+        original: Callable[..., Any],
+        observed: Callable[..., Any],
+        owner: type | None,
+        *,
+        shared: object,
+        for_tensor: bool,
+    ) -> None: ...
+    def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
 
 def start(
     folder: int,

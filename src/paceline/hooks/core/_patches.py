@@ -41,6 +41,8 @@ class Patches:
         self._release = f"{name} {version}"
         self._is_traced = is_traced
         self._undone = False
+        self._originals: dict[int, tuple[Any, Any]] = {}
+        """By the `id` of each function that `watch` has made: what it watches, and itself."""
         undo.callback(setattr, self, "_undone", True)
         # The mark goes on a function's code, which all callbacks share.
         for function in (
@@ -73,20 +75,30 @@ class Patches:
         what: str | None,
         alias: bool = False,
         only_if: Callable[..., bool] | None = None,
+        shortcut: Callable[..., Callable[..., Any]] | None = None,
     ) -> None:
         """Run `watcher` around each call of the function at the dotted `path` below `root`.
+
+        It takes the place of an earlier watcher of that function.
 
         Args:
             what: If the function is missing, a notice says that this is not recorded.
             alias: Whether `root` exports the function too.
             only_if: A quick test of the arguments, for a function that is called very often.
+            shortcut: Makes what is called instead. It takes the function, its watched form, and
+                the class for which it must act as a `_NativeMethod`.
         """
         if (original := self.find(root, path, what=what)) is None:
             return
         parent, _, name = path.rpartition(".")
-        owner = operator.attrgetter(parent)(root) if parent else root
+        owner: Any = operator.attrgetter(parent)(root) if parent else root
+        original = self._originals.get(id(original), (original,))[0]
         observed = self.wrap(original, watcher, only_if)
-        if isinstance(owner, type) and isinstance(original, BuiltinFunctionType):
+        self._originals[id(observed)] = original, observed
+        is_native = isinstance(owner, type) and isinstance(original, BuiltinFunctionType)
+        if shortcut is not None:
+            self.replace(owner, name, shortcut(original, observed, owner if is_native else None))
+        elif is_native:
             self.replace(owner, name, _NativeMethod(owner, vars(owner)[name], observed))
         elif isinstance(vars(owner)[name], staticmethod):
             self.replace(owner, name, staticmethod(observed))

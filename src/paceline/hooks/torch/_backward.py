@@ -5,7 +5,7 @@ gradient is ready. Such callbacks run in order. So one that is queued earlier, w
 reaches the model's output, runs just before the wait, and one that it queues runs just after.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 from weakref import ref
@@ -28,24 +28,33 @@ class Reduction:
 
     channel: Channel
     model: ref[Any]
+    gradient_bytes: int
+    catch_up: Callable[[], None]
+    """Numbers the buckets that no kernel has seen."""
     expected: bool = False
     """Whether a forward pass has prepared the reducer, and no backward pass has used that yet."""
     probed: bool = False
 
     def begin(self) -> None:
+        self.catch_up()
         hooked = getattr(self.model(), "_comm_hooks", None)
         mode = Reducing.COMM_HOOK if hooked else Reducing.BUCKETS
         self.channel.reducing = max(self.channel.reducing, mode)
 
     def end(self) -> None:
+        self.catch_up()
         self.channel.reducing, self.channel.last_bucket = Reducing.NO, None
+        self.channel.has_unseen_buckets = False
 
     def wait_span(self, source: str | None = None) -> Span:
         """Return the wait, as that for the last bucket or else as a collective of its own."""
+        self.catch_up()
         channel = self.channel
-        seq = channel.last_bucket or channel.enter(GRADIENT_WAIT)
-        kind = span_here(GRADIENT_WAIT, Phase.COLLECTIVE, source=source)
-        return Span(kind, {Stat.GROUP: channel.name, Stat.SEQ: seq})
+        seq = channel.last_bucket or channel.counter.enter(GRADIENT_WAIT)
+        stats = {Stat.GROUP: channel.name, Stat.SEQ: seq}
+        if channel.has_unseen_buckets:
+            stats[Stat.BYTES] = self.gradient_bytes
+        return Span(span_here(GRADIENT_WAIT, Phase.COLLECTIVE, source=source), stats)
 
 
 @dataclass

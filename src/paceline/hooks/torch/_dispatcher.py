@@ -4,14 +4,16 @@ A kernel under the key `BackendSelect` sits below autograd, tensor subclasses an
 and above every back end. It also sees calls from C++, such as DDP's.
 """
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
-from paceline.hooks.core import Watcher
+from paceline.hooks.core import Watch, Watcher
 from paceline.hooks.torch._patches import TorchPatches
 from paceline.journal import RECV, SEND
 
+WAIT_TENSOR = "wait_tensor"
 # For each operator of `c10d`: its span's name, and the positions of its input and its output.
 _OPERATORS = {
     "allreduce_": ("all_reduce", 0, 0),
@@ -39,16 +41,27 @@ _OPERATORS = {
 _SINCE_2_14 = {"gather_into_tensor_"}
 
 
-@dataclass(frozen=True, slots=True)
-class Operator:
-    """A collective or a message, and the positions of its arguments."""
+class Call(NamedTuple):
+    """A collective or a message. Its input and output are tensors, or nested lists of them."""
 
     name: str
+    group: Any
+    input: Any
+    output: Any
+    """None if that is its result."""
+    is_async: bool
+    work_of: Callable[[Any], object] | None
+    """Finds the `Work` in its result."""
+    peer: int | None = None
+    """The root, sender or receiver, as a rank within the group."""
+
+
+@dataclass(frozen=True, slots=True)
+class _Positions:
     input: int | None
     output: int
     group: int
     peer: int | None
-    """The root, sender or receiver, as a rank within the group."""
     async_op: int | None
     returns_work: bool
 
@@ -59,44 +72,103 @@ class Operator:
         return bool(args[self.async_op])
 
 
-def watch_collectives(patches: TorchPatches, watcher: Watcher) -> None:
-    """Run `watcher(operator, keyset, *args)` around each collective and message."""
-    library = _library(patches, "c10d")
-    for name, (span, input, output) in _OPERATORS.items():
-        what = None if name in _SINCE_2_14 else span
-        if (op := patches.find(patches.torch, f"ops.c10d.{name}.default", what=what)) is None:
-            continue
-        at = {argument.name: index for index, argument in enumerate(op._schema.arguments)}
-        operator = Operator(
-            span,
-            input,
-            output,
-            group=at["process_group"],
-            peer=next((at[peer] for peer in ("root_rank", "src", "dst") if peer in at), None),
-            async_op=at.get("async_op"),
-            returns_work=bool(op._schema.returns),
+class Kernels:
+    """Our kernels, by the names of their operators.
+
+    Attributes:
+        out: Those that are taken out of the dispatcher for now.
+    """
+
+    def __init__(self, patches: TorchPatches) -> None:
+        self.out: set[str] = set()
+        self._patches = patches
+        self._torch = torch = patches.torch
+        self._key, self._meta = torch._C.DispatchKey.BackendSelect, torch._C.DispatchKey.Meta
+        self._unbox_group = torch.distributed.ProcessGroup.unbox
+        self._unbox_work = torch.distributed.Work.unbox
+        self._kernels: dict[str, tuple[Any, Callable[..., Any]]] = {}
+        self._libraries: dict[str, Any] = {}
+        self._retired: dict[str, object] = {}
+        self._stay = False
+        patches.undo.callback(self._unregister_all)
+
+    def watch_collectives(self, watcher: Callable[[str, Call], Watch]) -> None:
+        """Run `watcher(operator, call)` around each collective and message."""
+        for name, (span, input, output) in _OPERATORS.items():
+            what = None if name in _SINCE_2_14 else span
+            if (
+                op := self._patches.find(self._torch, f"ops.c10d.{name}.default", what=what)
+            ) is None:
+                continue
+            at = {argument.name: index for index, argument in enumerate(op._schema.arguments)}
+            positions = _Positions(
+                input,
+                output,
+                group=at["process_group"],
+                peer=next((at[peer] for peer in ("root_rank", "src", "dst") if peer in at), None),
+                async_op=at.get("async_op"),
+                returns_work=bool(op._schema.returns),
+            )
+            self._add(name, op, partial(self._call, partial(watcher, name), span, positions))
+
+    def watch_tensor_waits(self, watcher: Watcher) -> None:
+        """Run `watcher(tensor)` around each wait for a functional collective's result."""
+        path = f"ops._c10d_functional.{WAIT_TENSOR}.default"
+        if op := self._patches.find(self._torch, path, what="the wait for a functional collective"):
+            self._add(WAIT_TENSOR, op, lambda keyset, tensor: watcher(tensor))
+
+    def take_out(self, operators: Iterable[str]) -> None:
+        for name in () if self._stay else self._libraries.keys() & operators:
+            # Another thread may be about to run the kernel, which PyTorch would free at once.
+            self._retired[name] = self._torch.library.get_kernel(self._kernels[name][0], self._key)
+            self._libraries.pop(name)._destroy()
+            self.out.add(name)
+
+    def put_back(self, *, for_good: bool) -> None:
+        self._stay |= for_good
+        while self.out:
+            self._register(self.out.pop())
+
+    def _call(
+        self, watcher: Watcher, name: str, at: _Positions, keyset: Any, *args: Any, **kwargs: Any
+    ) -> Watch:
+        if keyset.has(self._meta):  # A graph is being traced.
+            return unrecorded()
+        call = Call(
+            name,
+            self._unbox_group(args[at.group]),
+            None if at.input is None else args[at.input],
+            args[at.output],
+            at.is_async(args),
+            self._work_of if at.returns_work else None,
+            None if at.peer is None else args[at.peer],
         )
-        _register(patches, library, op, partial(watcher, operator))
+        return watcher(call)
+
+    def _work_of(self, result: Any) -> object:
+        return self._unbox_work(result[-1] if type(result) is tuple else result)
+
+    def _add(self, name: str, op: Any, watcher: Watcher) -> None:
+        key, redispatch = self._key, op._handle.redispatch_boxed
+
+        def kernel(keyset: Any, *args: Any, **kwargs: Any) -> Any:
+            return redispatch(keyset.remove(key), *args, **kwargs)
+
+        self._patches.never_compile(kernel)
+        self._kernels[name] = op, self._patches.wrap(kernel, watcher)
+        self._register(name)
+
+    def _register(self, name: str) -> None:
+        op, kernel = self._kernels[name]
+        library = self._libraries[name] = self._torch.library.Library(op.namespace, "IMPL")
+        library.impl(op, kernel, self._key.name, with_keyset=True)
+
+    def _unregister_all(self) -> None:
+        self.out.clear()
+        self._retired.clear()
+        while self._libraries:
+            self._libraries.popitem()[1]._destroy()
 
 
-def watch_tensor_waits(patches: TorchPatches, watcher: Watcher) -> None:
-    """Run `watcher(keyset, tensor)` around each wait for a functional collective's result."""
-    path = "ops._c10d_functional.wait_tensor.default"
-    if op := patches.find(patches.torch, path, what="the wait for a functional collective"):
-        _register(patches, _library(patches, "_c10d_functional"), op, watcher)
-
-
-def _library(patches: TorchPatches, namespace: str) -> Any:
-    library = patches.torch.library.Library(namespace, "IMPL")
-    patches.undo.callback(library._destroy)
-    return library
-
-
-def _register(patches: TorchPatches, library: Any, op: Any, watcher: Watcher) -> None:
-    key, redispatch = patches.torch._C.DispatchKey.BackendSelect, op._handle.redispatch_boxed
-
-    def kernel(keyset: Any, *args: Any, **kwargs: Any) -> Any:
-        return redispatch(keyset.remove(key), *args, **kwargs)
-
-    patches.never_compile(kernel)
-    library.impl(op, patches.wrap(kernel, watcher), key.name, with_keyset=True)
+def unrecorded() -> Watch:
+    yield

@@ -39,17 +39,16 @@ class Channel:
     name: str
     ranks: Sequence[int]
     note: Group
-    seq: int = 0
+    counter: native.Counter = field(init=False)
     reducing: Reducing = Reducing.NO
     last_bucket: int | None = None
     """The number of the last bucket of the reduction in progress."""
+    has_unseen_buckets: bool = False
+    """Whether that reduction has buckets of which only the numbers are known."""
     pairs: dict[tuple[int, int], "Channel"] = field(default_factory=dict)
 
-    def enter(self, name: str) -> int:
-        """Count this rank as having entered the next collective, and return its number."""
-        self.seq += 1
-        native.enter_collective(self.name, self.seq, name)
-        return self.seq
+    def __post_init__(self) -> None:
+        self.counter = native.Counter(self.name)
 
     def between(self, sender: int, receiver: int) -> "Channel | None":
         """Return the channel from one member to another, given their ranks within the group."""

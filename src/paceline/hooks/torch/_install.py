@@ -16,6 +16,7 @@ from paceline.hooks.torch._models import DataParallel, watch_fully_sharded
 from paceline.hooks.torch._optimizers import Optimizers
 from paceline.hooks.torch._patches import TorchPatches
 from paceline.hooks.torch._plain_models import PlainModels
+from paceline.hooks.torch._shortcuts import Shortcuts
 from paceline.recorder import guarded
 
 
@@ -69,6 +70,7 @@ class _Hooks:
             if torch.distributed.is_available():
                 groups = Groups(patches)
                 collectives = Collectives(patches, loop, groups)
+                Shortcuts(patches, loop, groups, collectives)
                 DataParallel(patches, loop, backward, groups, collectives)
 
     def watch_dynamo(self, dynamo: ModuleType) -> None:

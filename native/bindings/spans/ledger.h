@@ -1,0 +1,76 @@
+// What the PyTorch hooks and their shortcuts both keep of collectives. All is guarded by the GIL.
+// spans.pyi describes what Python sees.
+#pragma once
+
+#include <algorithm>
+#include <utility>
+
+#include "bindings/spans/recording.h"
+
+namespace paceline::spans {
+
+struct Counter {
+  std::string group;
+  int64_t seq = 0;
+
+  int64_t enter(const std::string& name, int64_t count = 1) {
+    seq += count;
+    if (recording) recording->buffer->enter_collective(group, {name, seq});
+    return seq;
+  }
+};
+
+struct Tally {
+  std::optional<int64_t> expected;
+};
+
+struct Issued : Span {
+  nanobind::object channel;
+  std::optional<int64_t> receiver{};
+  bool waited = false;
+  int64_t polls = 0;
+};
+
+// Lets one thread's calls of one entry point in one group be recorded without Python.
+struct Route {
+  // The stats of a call, for the next with the same arguments. Building them is most of the work.
+  struct Known {
+    nanobind::object dtype;
+    std::vector<int64_t> shape;
+    int64_t received_bytes;
+    bool is_async;
+    std::shared_ptr<const Stats> stats;
+  };
+
+  int entry;
+  unsigned long ident;
+  int64_t thread;
+  PyObject* group;         // `alive` closes all routes when it dies.
+  nanobind::object alive;  // A weak reference.
+  nanobind::object name;   // What the script passes in the group's place, or null.
+  nanobind::object channel, counter_object, tally_object;
+  Counter* counter;
+  Tally* tally;
+  int64_t adds;  // To the group's own count, with each call.
+  bool in_reduction;
+  std::shared_ptr<const Stats> identity{};
+  std::vector<Known> known{};
+};
+
+struct Ledger {
+  static constexpr size_t kMaxRoutes = 64, kMaxUnwaited = 4096;
+  static inline thread_local bool inside = false;
+
+  // Shared, as another thread can close them while a call is under way.
+  std::vector<std::shared_ptr<Route>> routes;
+  nanobind::dict by_work, by_storage;
+  nanobind::object latest_work;
+  std::optional<Issued> latest;  // That of `latest_work`, while it is not yet in `by_work`.
+
+  void add_work(nanobind::handle work, nanobind::handle operations);
+  void file_latest();
+};
+
+void bind_ledger(nanobind::module_& m);
+
+}  // namespace paceline::spans

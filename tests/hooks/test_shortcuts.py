@@ -1,0 +1,110 @@
+from pathlib import Path
+
+import pytest
+
+from paceline.journal import Uncounted, UnseenWaits, Via
+from support import needs, ranks
+
+pytestmark = needs("torch")
+
+SCENARIOS = Path(__file__).with_name("shortcut_scenarios.py")
+NAMES = ranks.names(SCENARIOS)
+ORACLE, OTHER = 0, 2
+WITH_UNSEEN_BUCKETS = ["ddp", "ddp_with_unused_parameters", "ddp_made_late"]
+WITH_UNSEEN_CALLS = {*WITH_UNSEEN_BUCKETS, "caller_from_nowhere", "unwaited_results"}
+
+
+@pytest.fixture(scope="module")
+def job(tmp_path_factory):
+    return ranks.launch(SCENARIOS, tmp_path_factory.mktemp("job"), 3)
+
+
+def recorded(outcome, rank):
+    """Return, by group and number, all that the rank's spans say but their times and lines."""
+    return {
+        key: [(s.name, {k: v for k, v in s.stats.items() if k != "source"}) for s in spans[rank]]
+        for key, spans in outcome.collectives().items()
+        if rank in spans and spans[rank][0].name != "scatter"  # Only its root has an input.
+    }
+
+
+def taken_out(outcome, rank=OTHER):
+    return [span.stats["out"] for span in outcome.spans("kernels", rank)]
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_the_script_cannot_tell(job, name):
+    job[name].check_unchanged()
+
+
+@pytest.mark.parametrize("name", sorted({*NAMES} - WITH_UNSEEN_CALLS))
+def test_shortcuts_record_what_the_dispatcher_does(job, name):
+    expected = recorded(job[name], ORACLE)
+    assert len(expected) > 200
+    assert recorded(job[name], OTHER) == expected
+    assert job[name].unseen(OTHER) == []
+
+
+@pytest.mark.parametrize(
+    ("name", "operators"),
+    [
+        ("methods", "allreduce_ _allgather_base_ alltoall_base_ wait_tensor"),
+        ("functional_calls", "allreduce_ wait_tensor"),
+        ("tensor_parallel", "allreduce_ wait_tensor"),
+        ("selective_checkpointing", "allreduce_ wait_tensor"),
+        ("compiled", "allreduce_ wait_tensor"),
+        ("fsdp", "_allgather_base_ wait_tensor"),
+        ("ddp", "allreduce_ wait_tensor"),
+        ("mode_for_one_step", "allreduce_ wait_tensor"),
+    ],
+)
+def test_kernels_with_no_other_caller_are_taken_out(job, name, operators):
+    assert set(taken_out(job[name], ORACLE)) == {"none"}
+    assert set(taken_out(job[name])[-1].split()) >= set(operators.split())
+
+
+def test_a_kernel_that_another_thread_uses_stays(job):
+    assert taken_out(job["other_thread"])[-1] == "wait_tensor"
+
+
+@pytest.mark.parametrize("name", WITH_UNSEEN_BUCKETS)
+def test_buckets_that_no_kernel_sees_keep_their_numbers(job, name):
+    expected, found = recorded(job[name], ORACLE), recorded(job[name], OTHER)
+    unseen = [spans for key, spans in expected.items() if key not in found]
+    assert len(unseen) > 4
+    assert all(stats["async"] for ((_, stats),) in unseen)
+    assert max(found) == max(expected)
+    for key, spans in found.items():
+        if spans[0][0] != "DDP gradients" and name != "ddp_made_late":
+            assert spans == expected[key]
+    assert job[name].unseen(OTHER) == []
+
+
+def test_the_wait_for_unseen_buckets_has_their_number_and_bytes(job):
+    ours, theirs = (job["ddp"].spans("DDP gradients", rank) for rank in (OTHER, ORACLE))
+    assert [wait.stats["seq"] for wait in ours] == [wait.stats["seq"] for wait in theirs]
+    assert ours[-1].stats["bytes"] == 20 * 42 * 4
+
+
+def test_a_call_that_passes_by_brings_the_kernels_back_for_good(job):
+    outcome = job["caller_from_nowhere"]
+    assert taken_out(outcome)[2:] == ["allreduce_ wait_tensor"] * 2 + ["none"] * 2
+    expected = recorded(outcome, ORACLE)
+    del expected["world", 4 * 40 + 1]
+    assert recorded(outcome, OTHER) == expected
+
+
+def test_what_goes_unseen_is_still_noted(job):
+    for rank in (ORACLE, OTHER):
+        assert set(job["unwaited_results"].unseen(rank)) == {
+            Uncounted("world", ours=41, theirs=42),
+            UnseenWaits("world", Via.FUTURE),
+        }
+    assert recorded(job["unwaited_results"], OTHER) == recorded(job["unwaited_results"], ORACLE)
+
+
+def test_the_same_steps_have_every_calls_line_on_all_ranks(job):
+    for rank in (ORACLE, OTHER):
+        calls = job["caller_from_nowhere"].calls("all_reduce", rank)
+        by_step = [sum("source" in call.stats for call in calls[i : i + 40]) for i in (0, 40, 80)]
+        assert by_step == [16, 40, 16]
