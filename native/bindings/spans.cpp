@@ -131,6 +131,12 @@ bool stop() {
   return ended->journal->stop(kFlushTimeout);
 }
 
+void finish(nb::handle generator, nb::handle value) {
+  PyObject* result;
+  if (PyIter_Send(generator.ptr(), value.ptr(), &result) == PYGEN_ERROR) throw nb::python_error();
+  Py_DECREF(result);
+}
+
 uintptr_t map_vitals(int fd) {
   void* address = mmap(nullptr, sizeof(Vitals), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
   if (address != MAP_FAILED) return reinterpret_cast<uintptr_t>(address);
@@ -224,6 +230,7 @@ NB_MODULE(spans, m) {
   bind_recording(m);
   bind_ledger(m);
   bind_shortcuts(m);
+  m.def("finish", &finish, "generator"_a, "value"_a.none());
   m.def("map_vitals", &map_vitals, "descriptor"_a);
   m.def("note_record", &note_record, "plane"_a, "name"_a, "stats"_a, "start_ns"_a, "end_ns"_a);
   m.def("guard_signal_handlers", &guard_signal_handlers, "descriptor"_a, "fatal"_a, "others"_a,

@@ -3,7 +3,7 @@
 Text is written as it is given, so pass only what `paceline.journal` has made fit to store.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
 from typing import Any, ClassVar, Final, TypeAlias, overload
 from weakref import ref
 
@@ -187,6 +187,9 @@ def enter_collective(group: str, seq: int, name: str) -> None:
 
 def set_observer(observer: Callable[[Any, bool], None] | None) -> None:
     """Call `observer(span, opened)` after a span opens or closes on a stepping thread."""
+
+def finish(generator: Generator[None, Any], value: object) -> None:
+    """Send a generator its last value, without the cost of a `StopIteration`."""
 
 def map_vitals(descriptor: int) -> int:
     """Map the vitals in a file until the process ends, and return their address."""

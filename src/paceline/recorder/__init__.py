@@ -35,6 +35,7 @@ if TYPE_CHECKING:
         Span as Span,
         new_span as new_span,
         span as span,
+        user_frame as user_frame,
         user_source as user_source,
     )
     from paceline.recorder._steps import (

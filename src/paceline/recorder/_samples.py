@@ -30,8 +30,9 @@ class _Details:
         self.started = False
         self.workers: deque[tuple[int, int]] = deque(maxlen=_MAX_WAITING_WORKERS)
         """Those that began before the sampler."""
-        self.sizes: dict[tuple[bool, bool], _Size] = {}
-        """Of the open step, by who saw the batches. The greatest key counts."""
+        self.size: _Size | None = None
+        self.seen_by = False, False
+        """Of the open step's batches: their size, according to the best of those who saw them."""
         self.runs: list[list[Any]] = []
 
 
@@ -54,7 +55,7 @@ def see_batch(batch: object, *, loaded: bool = True, outermost: bool = True) -> 
     The same holds for a loader that another may wrap, and that is then not `outermost`.
     """
     seen_by = loaded, outermost
-    if not spans.active() or max(_details.sizes, default=seen_by) > seen_by:
+    if _details.seen_by > seen_by or not spans.active():
         return
     try:
         if (array := _first_array(batch, _MAX_NESTING)) is None:
@@ -62,12 +63,14 @@ def see_batch(batch: object, *, loaded: bool = True, outermost: bool = True) -> 
         size = _size_of(tuple(array.shape), array.dtype)
     except Exception:  # A batch is the user's own object. It may be ragged, or stranger.
         return
-    if (before := _details.sizes.get(seen_by)) is not None:
+    if (before := _details.size) is not None and seen_by == _details.seen_by:
         size = before[0] + size[0], before[1] + size[1], before[2] + size[2], size[3]
-    _details.sizes[seen_by] = size
+    _details.size, _details.seen_by = size, seen_by
 
 
 def _first_array(batch: Any, depth: int) -> Any:
+    if hasattr(type(batch), "__dlpack__"):  # The usual kinds of array, without the tests below.
+        return batch if len(batch.shape) else None
     if dataclasses.is_dataclass(batch) and not hasattr(batch, "dtype"):
         batch = {field.name: getattr(batch, field.name) for field in dataclasses.fields(batch)}
     if isinstance(batch, tuple | list):
@@ -94,9 +97,8 @@ def _size_of(shape: tuple[int, ...], dtype: object) -> _Size:
 
 def end_step(number: int) -> None:
     details = _details
-    if details.sizes:
-        size = details.sizes[max(details.sizes)]
-        details.sizes = {}
+    if (size := details.size) is not None:
+        details.size, details.seen_by = None, (False, False)
         last = details.runs[-1] if details.runs else None
         if last and last[0] + last[1] == number and last[2] == size:
             last[1] += 1

@@ -146,13 +146,17 @@ def new_span(name: str, phase: Phase | None, *, source: str = "", grace: bool = 
 
 def user_source() -> str:
     """Return `file:line` of the innermost caller that is not in a library, if there is one."""
+    frame, _ = user_frame()
+    return f"{frame.f_code.co_filename}:{frame.f_lineno}" if frame else ""
+
+
+def user_frame() -> tuple[FrameType | None, int]:
+    """Return that caller's frame, and how far out it lies from the caller of this function."""
     frame: FrameType | None = sys._getframe(1)
-    while frame is not None:
-        file = frame.f_code.co_filename
-        if not _is_library(file):
-            return f"{file}:{frame.f_lineno}"
-        frame = frame.f_back
-    return ""
+    depth = 0
+    while frame is not None and _is_library(frame.f_code.co_filename):
+        frame, depth = frame.f_back, depth + 1
+    return frame, depth
 
 
 @functools.lru_cache(maxsize=1024)

@@ -13,7 +13,7 @@ from types import BuiltinFunctionType
 from typing import Any
 
 from paceline._native import spans as native
-from paceline.recorder import notice, notice_fault
+from paceline.recorder import notice, notice_fault, observe_steps
 
 Watch = Generator[None, Any, None]
 Watcher = Callable[..., Watch]
@@ -41,6 +41,7 @@ class Patches:
         self._release = f"{name} {version}"
         self._is_traced = is_traced
         self._undone = False
+        self._step_actions: list[Callable[[int], None]] = []
         self._originals: dict[int, tuple[Any, Any]] = {}
         """By the `id` of each function that `watch` has made: what it watches, and itself."""
         undo.callback(setattr, self, "_undone", True)
@@ -70,11 +71,12 @@ class Patches:
         self,
         root: object,
         path: str,
-        watcher: Watcher,
+        watcher: Watcher | None,
         *,
         what: str | None,
         alias: bool = False,
         only_if: Callable[..., bool] | None = None,
+        on_error: Callable[[BaseException], None] | None = None,
         shortcut: Callable[..., Callable[..., Any]] | None = None,
     ) -> None:
         """Run `watcher` around each call of the function at the dotted `path` below `root`.
@@ -85,6 +87,7 @@ class Patches:
             what: If the function is missing, a notice says that this is not recorded.
             alias: Whether `root` exports the function too.
             only_if: A quick test of the arguments, for a function that is called very often.
+            on_error: Takes what a watched call raises, once `watcher` has ended.
             shortcut: Makes what is called instead. It takes the function, its watched form, and
                 the class for which it must act as a `_NativeMethod`.
         """
@@ -93,7 +96,7 @@ class Patches:
         parent, _, name = path.rpartition(".")
         owner: Any = operator.attrgetter(parent)(root) if parent else root
         original = self._originals.get(id(original), (original,))[0]
-        observed = self.wrap(original, watcher, only_if)
+        observed = self.wrap(original, watcher, only_if, on_error)
         self._originals[id(observed)] = original, observed
         is_native = isinstance(owner, type) and isinstance(original, BuiltinFunctionType)
         if shortcut is not None:
@@ -120,6 +123,19 @@ class Patches:
 
         return hook
 
+    def each_step(self, action: Callable[[int], None]) -> None:
+        """Call `action` with the number of each step that ends."""
+        if not self._step_actions:
+            self.undo.callback(observe_steps(self.callback(self._on_step)))
+        self._step_actions.append(action)
+
+    def _on_step(self, ended: int) -> None:
+        for action in self._step_actions:
+            try:
+                action(ended)
+            except Exception as error:
+                notice_fault(self.activity, error)
+
     def never_compile(self, function: Callable[..., Any], *, nor_callees: bool = True) -> None:
         """Keep a compiler that intercepts Python's frames off those of `function`."""
 
@@ -136,13 +152,15 @@ class Patches:
     def wrap(
         self,
         original: Callable[..., Any],
-        watcher: Watcher,
+        watcher: Watcher | None,
         only_if: Callable[..., bool] | None = None,
+        on_error: Callable[[BaseException], None] | None = None,
     ) -> Callable[..., Any]:
         """Return a function that runs `watcher` around `original`."""
         is_traced, activity = self._is_traced, self.activity
         if only_if is not None:
             self.never_compile(only_if)
+        failed = on_error and self.callback(on_error)
 
         # A native function may have None for its qualified name, and a Python one may not.
         known = (n for n in functools.WRAPPER_ASSIGNMENTS if getattr(original, n, None) is not None)
@@ -152,18 +170,20 @@ class Patches:
             if is_traced():
                 return original(*args, **kwargs)
             wanted = not self._undone and (only_if is None or only_if(*args, **kwargs))
-            watch = _begin(watcher, args, kwargs, activity) if wanted else None
-            result = _FAILED
+            watch = _begin(watcher, args, kwargs, activity) if wanted and watcher else None
             try:
                 result = original(*args, **kwargs)
-                return result
             except BaseException as error:
                 # A bare `raise` does not put this frame back in the traceback.
                 _drop_our_frames(error)
-                raise
-            finally:
                 if watch is not None:
-                    _end(watch, result, activity)
+                    _end(watch, _FAILED, activity)
+                if failed and wanted and (watch or not watcher):
+                    failed(error)
+                raise
+            if watch is not None:
+                _end(watch, result, activity)
+            return result
 
         self.never_compile(observed, nor_callees=False)
         return observed
@@ -209,8 +229,6 @@ def _end(watch: Watch, result: object, activity: str) -> None:
         if result is _FAILED:
             watch.close()
         else:
-            watch.send(result)
-    except StopIteration:
-        pass
+            native.finish(watch, result)
     except Exception as error:
         notice_fault(activity, error)

@@ -12,7 +12,7 @@ from paceline.hooks.gpu._graphs import Graphs
 from paceline.hooks.gpu._health import watch_health
 from paceline.hooks.gpu._lanes import Lanes
 from paceline.hooks.gpu._stream_waits import StreamWaits
-from paceline.recorder import guarded, notice, observe_steps
+from paceline.recorder import guarded, notice
 
 _TYPES = ("cuda", "xpu")  # ROCm's is `cuda` too. The other accelerators lack timed events.
 _POLL_S = 0.5
@@ -37,7 +37,7 @@ class Device:
         self._may_start = True
         self._stopped = threading.Event()
         self._graphs = Graphs(patches, torch, steps, self.follow)
-        patches.undo.callback(observe_steps(patches.callback(self._on_step)))
+        patches.each_step(self._on_step)
 
     def follow(self) -> Lanes | None:
         """Take the current stream for the one that trains, if the script uses a device."""

@@ -10,13 +10,13 @@ from dataclasses import dataclass, field
 from typing import Any
 from weakref import ref
 
-from paceline.hooks.core import Watch, span_here
+from paceline.hooks.core import Watch, source_of, span_here
 from paceline.hooks.torch._groups import Channel, Reducing
 from paceline.hooks.torch._loop import Loop
 from paceline.hooks.torch._patches import TorchPatches
 from paceline.hooks.torch._plain_models import PlainModels
 from paceline.journal import BACKWARD, GRADIENT_WAIT, Phase, Stat
-from paceline.recorder import Span, user_source
+from paceline.recorder import Span
 
 # Outputs are searched for tensors to this depth, which ends cycles too.
 _MAX_NESTING = 4
@@ -116,7 +116,7 @@ class Backward:
             if accumulate_grad:
                 self._probe()
             return
-        source = user_source()
+        source = source_of(BACKWARD)
         self._loop.enter_backward()
         trained = False
         try:

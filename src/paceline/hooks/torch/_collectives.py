@@ -19,7 +19,6 @@ from paceline.hooks.torch._loop import Loop
 from paceline.hooks.torch._patches import TorchPatches
 from paceline.hooks.torch._waits import Waits
 from paceline.journal import RECV, SEND, Phase, Stat
-from paceline.recorder import observe_steps
 
 # Finding the script's line costs more than all the rest. So a step's later calls go without,
 # except in a sample of steps that is the same on all ranks.
@@ -53,13 +52,14 @@ class Collectives:
             patches.watch(
                 dist, f"ProcessGroup._{name}_coalescing", watcher, what="a batch of messages"
             )
-        patches.undo.callback(observe_steps(patches.callback(self._on_step)))
+        patches.each_step(self._on_step)
         patches.undo.callback(self.ledger.close_routes)
 
     def watch(self, call: Call) -> Watch:
         if not self._loop.is_blocked_by_caller():
             return self.check.around(call.group, unrecorded())
-        self.catch_up(call.group)
+        if self.kernels.out:
+            self.catch_up(call.group)
         watch = self._issue(call) if self._cover is None else self._covered(self._cover, call.group)
         return self.check.around(call.group, watch)
 
@@ -101,6 +101,7 @@ class Collectives:
         for group in list(self.check.tallies) if self.kernels.out else ():
             self.catch_up(group)
         self.ledger.close_routes()
+        self.ledger.release_work()
         self._sources_left = _MAX_SOURCES_PER_STEP if ended % _ALL_SOURCES_EVERY else math.inf
         self.check.on_step(ended)
 

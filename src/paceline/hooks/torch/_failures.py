@@ -2,13 +2,12 @@
 
 import sys
 from collections import Counter
-from contextlib import suppress
+from functools import partial
 from typing import Any
 
-from paceline.hooks.core import Watch
 from paceline.hooks.torch._patches import TorchPatches
 from paceline.journal import BACKWARD, AllocatorPeak, Escaped, Exhausted, Raised
-from paceline.recorder import note, observe_steps, user_source
+from paceline.recorder import note, user_source
 
 _MAX_NOTES = 1000  # Of each kind, since a script may catch an error or end a loader in every step.
 _MAX_FRAMES = 32
@@ -22,29 +21,23 @@ class Failures:
         self._escapes = self._peak = 0
         self._passes: Counter[str] = Counter()
         # Not the engine, which misses a loss of the wrong shape and also serves `autograd.grad`.
-        patches.watch(patches.torch, "autograd.backward", self._backward, what=None)
-        patches.undo.callback(observe_steps(patches.callback(self._on_step)))
+        escape = partial(self.note_escape, BACKWARD)
+        patches.watch(patches.torch, "autograd.backward", None, what=None, on_error=escape)
+        patches.each_step(self._on_step)
 
-    def note_escape(self, span: str) -> None:
-        """Call this once `GeneratorExit` is dealt with, and the script's error is current."""
-        if (error := sys.exception()) and self._escapes < _MAX_NOTES:
+    def note_escape(self, span: str, error: BaseException | None) -> None:
+        if error is not None and self._escapes < _MAX_NOTES:
             self._escapes += 1
             raised = Raised.of(error)
             note(Escaped(span, raised.error, raised.frames[-_MAX_FRAMES:]))
             self._note_peak()
 
     def see_failed_fetch(self, batches: Any) -> None:
-        """Call this like `note_escape`."""
+        """Call this once `GeneratorExit` is dealt with, and the script's error is current."""
         if isinstance(sys.exception(), StopIteration) and self._passes.total() < _MAX_NOTES:
             source = user_source()
             note(Exhausted(source, self._passes[source], batches._num_yielded))
             self._passes[source] += 1
-
-    def _backward(self, /, *args: object, **kwargs: object) -> Watch:
-        with suppress(GeneratorExit):
-            yield
-            return
-        self.note_escape(BACKWARD)
 
     def _on_step(self, ended: int) -> None:
         if ended % _PEAK_PERIOD == 1:

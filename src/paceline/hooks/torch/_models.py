@@ -1,6 +1,6 @@
 """Data-parallel models: their forward passes, and DDP's waits in C++."""
 
-from contextlib import suppress
+import sys
 from functools import partial
 from types import ModuleType
 from typing import Any
@@ -41,8 +41,9 @@ class DataParallel:
         self._collectives = collectives
         self._by_reducer: WeakKeyDictionary[object, Reduction] = WeakKeyDictionary()
         ddp = "nn.parallel.DistributedDataParallel"
+        escape = partial(loop.failures.note_escape, FORWARD)
+        patches.watch(self._torch, f"{ddp}.forward", self._forward, what="forward", on_error=escape)
         for path, watcher, what in (
-            (f"{ddp}.forward", self._forward, "forward"),
             (f"{ddp}._match_all_reduce_for_bwd_pass", partial(self._join, True), "DDP's join"),
             (f"{ddp}._match_unused_params_allreduce", partial(self._join, False), "DDP's join"),
         ):
@@ -55,31 +56,28 @@ class DataParallel:
         self._loop.evaluation.see_forward(model)
         self._loop.see_batch(args or kwargs)
         self._loop.accumulates = not model.require_backward_grad_sync
-        with suppress(GeneratorExit):
-            with span_here(FORWARD, self._loop.evaluation.unless_open(Phase.COMPUTE)):
-                output = yield
-            reduces = self._torch.is_grad_enabled() and model.require_backward_grad_sync
-            if reduces and (reduction := self._reduction(model)):
-                self._backward.expect(reduction, output)
-            return
-        self._loop.failures.note_escape(FORWARD)
+        with span_here(FORWARD, self._loop.evaluation.unless_open(Phase.COMPUTE)):
+            output = yield
+        reduces = self._torch.is_grad_enabled() and model.require_backward_grad_sync
+        if reduces and (reduction := self._reduction(model)):
+            self._backward.expect(reduction, output)
 
     def _reduction(self, model: Any) -> Reduction | None:
         reducer = getattr(model, "reducer", None)
         if reducer is None or getattr(model, "_use_python_reducer", False):
             return None
-        if reducer not in self._by_reducer:
+        if (known := self._by_reducer.get(reducer)) is None:
             channel = self._groups.channel(model.process_group)
             if channel is None:
                 return None
             size = sum(p.numel() * p.element_size() for p in model.parameters() if p.requires_grad)
             catch_up = partial(self._catch_up, ref(model.process_group))
-            self._by_reducer[reducer] = Reduction(channel, ref(model), size, catch_up)
-        return self._by_reducer[reducer]
+            known = self._by_reducer[reducer] = Reduction(channel, ref(model), size, catch_up)
+        return known
 
     def _catch_up(self, group: ref[Any]) -> None:
-        self._collectives.ledger.close_routes()  # They know whether it is reducing.
-        if (alive := group()) is not None:
+        if self._collectives.check.active and (alive := group()) is not None:
+            self._collectives.ledger.close_routes()  # They know whether it is reducing.
             self._collectives.catch_up(alive)
 
     def _join(self, gradients: bool, model: Any) -> Watch:
@@ -110,7 +108,7 @@ def watch_fully_sharded(
 
     def finish(*args: object) -> None:
         if forward:  # A forward pass that raised gets no `after`.
-            loop.failures.note_escape(FORWARD)
+            loop.failures.note_escape(FORWARD, sys.exception())
             close()
 
     def before(state: Any, model: Any, *args: object) -> Watch:

@@ -7,6 +7,7 @@ the script uses DDP or FSDP2. Once it uses `torch.compile`, only compiled module
 
 import sys
 from contextlib import ExitStack
+from functools import partial
 from types import ModuleType
 from typing import Any
 
@@ -26,6 +27,7 @@ class PlainModels:
         self._undo = patches.undo.enter_context(ExitStack())
         self._call: str | None = _ANY_MODULE
         self._is_watching = self._in_forward = False
+        self._escape = partial(loop.failures.note_escape, FORWARD)
         patches.watch(patches.torch, "nn.Module.compile", self.see_compiler, what=None)
 
     def begin(self) -> None:
@@ -37,6 +39,7 @@ class PlainModels:
                 self._forward,
                 what="the forward pass of a plain model",
                 only_if=self._is_outermost,
+                on_error=self._escape,
             )
 
     def end(self) -> None:
@@ -51,6 +54,7 @@ class PlainModels:
             self._forward,
             what="DeepSpeed's forward",
             only_if=self._is_outermost,
+            on_error=self._escape,
         )
 
     def see_compiler(self, *args: object, **kwargs: object) -> Watch:
@@ -77,9 +81,5 @@ class PlainModels:
         try:
             with span_here(FORWARD, None):  # A model that a dataset runs is part of the input.
                 yield
-            return
-        except GeneratorExit:
-            pass
         finally:
             self._in_forward = False
-        self._loop.failures.note_escape(FORWARD)

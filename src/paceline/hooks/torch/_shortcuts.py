@@ -21,7 +21,7 @@ from paceline.hooks.torch._groups import Groups, Reducing
 from paceline.hooks.torch._loop import Loop
 from paceline.hooks.torch._patches import TorchPatches
 from paceline.journal import Phase, Stat
-from paceline.recorder import notice_fault, observe_steps
+from paceline.recorder import notice_fault
 
 # In a step. Fewer take about a millisecond, and the first of them need Python for their lines.
 _MIN_CALLS = 32
@@ -113,7 +113,7 @@ class Shortcuts:
         self._by_other_threads: set[str] = set()
         collectives.kernels.watch_collectives(self._in_kernel)
         collectives.kernels.watch_tensor_waits(self._in_wait_kernel)
-        patches.undo.callback(observe_steps(patches.callback(self._on_step)))
+        patches.each_step(self._on_step)
 
     def _on_step(self, ended: int) -> None:
         if self._collectives.check.has_fallen_short:

@@ -10,7 +10,7 @@ from paceline.hooks.torch._groups import Channel
 from paceline.hooks.torch._loop import Loop
 from paceline.hooks.torch._patches import TorchPatches
 from paceline.journal import RECV, UnseenWaits, Via
-from paceline.recorder import note, observe_steps
+from paceline.recorder import note
 
 # An operation that is found unfinished this often is being waited for in a loop.
 _MAX_POLLS = 16
@@ -29,7 +29,6 @@ class Waits:
             ("Work.is_completed", self._see_poll, None),
         ):
             patches.watch(patches.torch.distributed, path, watcher, what=what)
-        patches.undo.callback(observe_steps(patches.callback(lambda ended: ledger.release_work())))
         patches.undo.callback(self._ledger.release_work)
 
     def expect(self, work: object, *issued: Issued) -> None:
