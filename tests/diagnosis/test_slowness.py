@@ -33,6 +33,8 @@ def plant(job, stage, where, ms):
         ("load", np.s_[1, 20:35], 20, ("straggler", [1], "input", "intermittent")),
         ("load", np.s_[3, 5::7], 60, ("straggler", [3], "input", "intermittent")),
         ("load", np.s_[3, 17], 900, ("straggler", [3], "input", "intermittent")),
+        ("load", np.s_[3, 1:60:12], 200, ("straggler", [3], "input", "intermittent")),
+        ("save", np.s_[0, 1::30], 400, ("straggler", [0], "checkpoint", "intermittent")),
         ("load", TURNS, 15, ("straggler", EVERYONE, "input", "rotating")),
         ("backward", np.s_[1], 200, ("straggler", [1], "compute", "steady")),
         ("update", np.s_[:2], 10, ("straggler", [0, 1], "compute", "steady")),
@@ -78,6 +80,14 @@ def test_jitter_is_healthy(verdict_of, seed):
     assert (verdict.status, verdict.findings) == ("healthy", [])
     assert (verdict.world_size, verdict.steps) == (ranks, steps)
     assert 27 < verdict.step_ms < 37
+
+
+def test_a_slow_loaders_small_delays_count_with_its_large_ones(verdict_of):
+    job = data_parallel()
+    job["load"][:] += job.random.uniform(0, 4, 60)
+    cost = plant(job, "load", np.s_[1, 1::2], np.resize([5, 6, 7, 25], 30))
+    (finding,) = (each for each in verdict_of(job).findings if each.kind == "straggler")
+    assert finding.cost == pytest.approx(cost, abs=0.02)
 
 
 def crowd(job):

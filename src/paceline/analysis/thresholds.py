@@ -19,6 +19,7 @@ HIDDEN_COST = 0.02  # A cost this much lower when fixed alone is worth saying; l
 # Warm-up: the first step, and the slow steps straight after it.
 WARM_UP_FACTOR = 2  # Times the median step. Jitter stays below it; allocation and tuning do not.
 MAX_WARM_UP_SHARE = 0.1  # Of the steps, so that a fault early in a run stays in view.
+LIKE_STEP = 0.2  # Of a step's time. Later steps that differ by less have the same cause.
 
 # Pauses.
 MIN_COMPILATIONS = 5  # Steps. Dynamic shapes, last batches, eval mode, CUDA graphs: one each.

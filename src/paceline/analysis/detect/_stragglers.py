@@ -99,6 +99,8 @@ class Search:
         # The fault is proven. Add the steps, and if it rotates the ranks, where it looks alike.
         peers = np.nanmedian(np.where(times - base > limit, np.nan, times), axis=0)
         alike = times - peers > thresholds.SIMILAR_LOSS * np.median((times - peers)[affected])
+        if phase != COMPUTE and not rotating:  # A fix takes all that the rank adds to its peers'.
+            alike |= times - peers > self._floors.spike
         named = affected.any(axis=1)
         if rotating:
             named |= alike.sum(axis=1) > np.median(alike[named].sum(axis=1)) / 2

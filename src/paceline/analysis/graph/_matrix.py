@@ -7,7 +7,7 @@ import numpy as np
 
 from paceline.analysis import thresholds
 from paceline.analysis.model import NONE, Bools, Floats, Ints, RankSteps, RecordedJob
-from paceline.profile import COLLECTIVE, COMPILE, EVALUATION
+from paceline.profile import CHECKPOINT, COLLECTIVE, COMPILE, EVALUATION
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ def step_matrix(job: RecordedJob) -> StepMatrix:
     steps = side_by_side([rank.steps for rank in job.ranks])
     numbers, times = steps.numbers, steps.step_times
     suspended = np.all([_near(numbers, rank.suspended_steps) for rank in job.ranks], axis=0)
-    pauses = (steps.spent[COMPILE] + steps.spent[EVALUATION]).max(axis=0)
+    pauses = steps.spent[[CHECKPOINT, COMPILE, EVALUATION]].sum(axis=0).max(axis=0)
     warm_up = 0 if job.unread_steps else _warm_up(numbers, times - pauses)
     kept = ~suspended & (np.arange(len(numbers)) >= warm_up)
     compiles = steps.spent[COMPILE] > 0
@@ -110,5 +110,9 @@ def _warm_up(numbers: Ints, times: Floats) -> int:
     usual = np.median(times)
     longest = max(2, thresholds.MAX_WARM_UP_SHARE * len(times))
     while skip < longest and times[skip] > thresholds.WARM_UP_FACTOR * usual:
+        # A step like those that come again later is a fault that struck early.
+        alike = abs(times[int(longest) + 1 :] / times[skip] - 1) < thresholds.LIKE_STEP
+        if alike.sum() >= thresholds.MIN_RECURRENCES:
+            break
         skip += 1
     return skip
