@@ -6,8 +6,8 @@ so ranks do not compete for cores, and all of the hooks' time lengthens the step
 Two runs can differ by more than the overhead. So a last run takes the hooks off and puts them on
 again every few steps, and compares neighbouring blocks of steps.
 
-A second job has 2,000 blocking all-reduces in each step. Its back end sends nothing, so that the
-network's noise does not hide the hooks' time, and a sleep makes the step last a second.
+A second job has 2,000 collectives in each step, with sleeps between them that make it last a second.
+It has one rank over gloo, and times all but the sleeps, so that their noise does not hide the hooks.
 """
 
 import argparse
@@ -42,7 +42,7 @@ for block in range(int(sys.argv[1])):
         time.sleep(0.028)
         loss.backward()
         optimizer.step()
-        ends.append((time.perf_counter(), time.thread_time()))
+        ends.append((now := time.perf_counter(), now, time.thread_time()))
     blocks.append(ends[1:])
 if distributed.get_rank() == 0:
     pathlib.Path("blocks.json").write_text(json.dumps(blocks))
@@ -53,21 +53,34 @@ import json, pathlib, sys, time
 import paceline, torch
 from paceline.hooks import attach, detach
 from torch import distributed
-from torch.testing._internal.distributed.fake_pg import FakeStore
 
-distributed.init_process_group("fake", store=FakeStore(), rank=0, world_size=2)
-tensor, blocks = torch.ones(4), []
-for _ in range(10):  # The first steps of a job are checked more closely than the rest.
+distributed.init_process_group("gloo")
+x, ops = torch.ones(4), torch.ops._c10d_functional
+call = {
+    "all_reduce": lambda: distributed.all_reduce(x),
+    "functional": lambda: ops.wait_tensor.default(ops.all_reduce_.default(x, "sum", "0")),
+    "broadcast": lambda: distributed.broadcast(x, 0),
+}[sys.argv[2]]
+
+def step(calls):
+    begin, cpu, slept = time.perf_counter(), time.thread_time(), 0
+    for _ in range(calls):
+        call()
+        slept -= time.perf_counter()
+        time.sleep(0.00037)
+        slept += time.perf_counter()
     paceline.step()
+    took = time.perf_counter() - begin
+    return [(0, 0, 0), (took, took - slept, time.thread_time() - cpu)]
+
+blocks = []
 for block in range(int(sys.argv[1])):
     attach() if block % 2 else detach()
-    start = time.perf_counter(), time.thread_time()
-    for _ in range(2000):
-        distributed.all_reduce(tensor)
-    time.sleep(0.99)
-    paceline.step()
-    blocks.append([start, (time.perf_counter(), time.thread_time())])
+    for _ in range(2):  # The hooks take two steps to find that a job has many calls.
+        step(50)
+    blocks.append(step(2000))
 pathlib.Path("blocks.json").write_text(json.dumps(blocks))
+distributed.destroy_process_group()
 """
 WARM_UP = 2  # Blocks.
 LAUNCHERS = {
@@ -78,7 +91,7 @@ LAUNCHERS = {
 
 
 def run(launcher, blocks, *flags, code=SCRIPT):
-    """Return [block, step, clock]: milliseconds on the wall, and of the stepping thread's CPU."""
+    """Return [block, step, clock]: milliseconds of the step, of its compared part, and of CPU."""
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "train.py").write_text(code)
         script = ["train.py", str(WARM_UP + blocks), *flags]
@@ -103,7 +116,7 @@ def against_torchrun(rounds, blocks):
 def within_one_run(label, blocks):
     medians = np.median(blocks, axis=1)
     off, on = medians[::2], medians[1::2]
-    step, (added, cpu) = np.median(off[:, 0]), np.median(on - off, axis=0)
+    step, (_, added, cpu) = np.median(off[:, 0]), np.median(on - off, axis=0)
     cells = [f"{step:.2f} ms", f"{added:+.2f} ms", f"{added / step:.2%}", f"{cpu:+.2f} ms"]
     return f"{label}: hooks off and on", *cells
 
@@ -118,7 +131,12 @@ if __name__ == "__main__":
         ["median step", "without", "with", "overhead", "CPU time"],
         [
             against_torchrun(options.rounds, options.blocks),
-            within_one_run("DDP", run(LAUNCHERS["paceline run"], 2 * options.blocks, "--toggle")),
-            within_one_run("2,000 collectives", run("paceline run", 20, code=MANY_COLLECTIVES)),
+            within_one_run("DDP", run(LAUNCHERS["paceline run"], 6 * options.blocks, "--toggle")),
+            *(
+                within_one_run(
+                    f"2,000 of {call}", run("paceline run", 40, call, code=MANY_COLLECTIVES)
+                )
+                for call in ("all_reduce", "functional", "broadcast")
+            ),
         ],
     )

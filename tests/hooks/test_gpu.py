@@ -28,6 +28,7 @@ WHOLE_GRAPH = SLOW_GPU | {"layout": "graph with collectives"}
 PLANS = {
     **{layout: SLOW_GPU | {"layout": layout} for layout in LAYOUTS},
     "graph with collectives": WHOLE_GRAPH | {"syncs": True},
+    "tensor": SLOW_GPU | {"layout": "tensor", "work_ms": 240, "ms": 240, "steps": 8},
     "generic graph": SLOW_GPU | {"layout": "graph", "generic": True},
     "unread graph": WHOLE_GRAPH | {"steps": 12},
     "zero bubble": SLOW_GPU | {"layout": "zero bubble"},
@@ -62,11 +63,21 @@ def median_ms(spans):
     return median(span.end - span.start for span in spans) / 1e6
 
 
-@pytest.mark.parametrize("layout", [*LAYOUTS, "graph with collectives", "generic graph"])
+@pytest.mark.parametrize("layout", [*LAYOUTS, "graph with collectives", "generic graph", "tensor"])
 def test_a_slow_gpu_is_found(recorded, layout):
     first = diagnose(recorded[layout]).findings[0]
     assert (first.kind, first.ranks, first.cause) == ("straggler", [1], "compute")
     assert "waits for its host" not in first.evidence
+
+
+def test_calls_that_shortcuts_record_are_timed_too(recorded):
+    host, device = (
+        [e.stats for e in events(recorded["tensor"] / "rank0", name="all_reduce") if e.line == line]
+        for line in ("main", "device")
+    )
+    assert sum("source" not in stats for stats in host) > 200
+    assert len(device) > 200
+    assert all(stats in host for stats in device)
 
 
 def test_times_are_the_devices(recorded):

@@ -162,6 +162,14 @@ def megatron(recompute):
     return train_step
 
 
+def tensor_parallel():
+    """It has enough collectives in a step for the hooks' shortcuts."""
+    model = nn.Sequential(*(Layer(1 / 40) for _ in range(40)))
+    for layer in model:
+        layer.register_forward_hook(lambda layer, x, y: dist.all_reduce(y.detach()))
+    return trainer(model)
+
+
 def zero(stage):
     """Both reduce on a side stream. Stage 2 then waits on the host, and stage 3 on the device."""
     model, reducing, gathering = layers(), torch.cuda.Stream(), torch.cuda.Stream()
@@ -229,6 +237,7 @@ LAYOUTS = {
     "zero bubble": partial(pipeline, "ScheduleInterleavedZeroBubble", 2),
     "Megatron": partial(megatron, recompute=False),
     "Megatron, recomputing": partial(megatron, recompute=True),
+    "tensor": tensor_parallel,
     "ZeRO-2": partial(zero, 2),
     "ZeRO-3": partial(zero, 3),
     "graph": partial(graphed, whole=False),

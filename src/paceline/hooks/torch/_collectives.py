@@ -20,10 +20,10 @@ from paceline.hooks.torch._patches import TorchPatches
 from paceline.hooks.torch._waits import Waits
 from paceline.journal import RECV, SEND, Phase, Stat
 
-# Finding the script's line costs more than all the rest. So a step's later calls go without,
-# except in a sample of steps that is the same on all ranks.
+# Finding the script's line costs more than all the rest. So a step's later calls go without, as
+# do shortcuts, except in a sample of steps that is the same on all ranks.
 _MAX_SOURCES_PER_STEP = 16
-_ALL_SOURCES_EVERY = 64
+_ALL_SOURCES_EVERY = 256
 
 # These are read for each call, where an enum's attribute is slow.
 _GROUP, _SEQ, _BYTES, _ASYNC = Stat.GROUP, Stat.SEQ, Stat.BYTES, Stat.ASYNC
@@ -77,7 +77,7 @@ class Collectives:
 
     def open_route(self, entry: int, group: object, name: str | None) -> None:
         """Leave further calls like the last to a shortcut, unless they need more than that."""
-        is_plain = self._sources_left <= 0 and self._batch is None
+        is_plain = self._sources_left < math.inf and self._batch is None
         if is_plain and (channel := self._groups.channel(group)):
             tally, in_reduction = self.check.tally(group), bool(channel.reducing)
             route = entry, group, name, channel, tally
