@@ -6,8 +6,8 @@ so ranks do not compete for cores, and all of the hooks' time lengthens the step
 Two runs can differ by more than the overhead. So a last run takes the hooks off and puts them on
 again every few steps, and compares neighbouring blocks of steps.
 
-A second job has 2,000 collectives in each step, with sleeps between them that make it last a second.
-It has one rank over gloo, and times all but the sleeps, so that their noise does not hide the hooks.
+A second job has 2,000 collectives in each step, and sleeps between them for a second in all. It has
+one rank over gloo, and compares the time outside the sleeps, whose noise would hide the hooks.
 """
 
 import argparse
@@ -60,6 +60,7 @@ call = {
     "all_reduce": lambda: distributed.all_reduce(x),
     "functional": lambda: ops.wait_tensor.default(ops.all_reduce_.default(x, "sum", "0")),
     "broadcast": lambda: distributed.broadcast(x, 0),
+    "scatter": lambda: distributed.scatter(x, [x]),  # It has no shortcut.
 }[sys.argv[2]]
 
 def step(calls):
@@ -136,7 +137,7 @@ if __name__ == "__main__":
                 within_one_run(
                     f"2,000 of {call}", run("paceline run", 40, call, code=MANY_COLLECTIVES)
                 )
-                for call in ("all_reduce", "functional", "broadcast")
+                for call in ("all_reduce", "functional", "broadcast", "scatter")
             ),
         ],
     )

@@ -37,6 +37,7 @@ OPERATORS = (
     "c10d::allreduce_",
     "c10d::_allgather_base_",
     "c10d::alltoall_base_",
+    "c10d::broadcast_",
     "_c10d_functional::wait_tensor",
 )
 
@@ -107,12 +108,19 @@ def methods(folder):
             work.wait()
             work.wait()
             seen += [again, gathered]
-        for _ in range(10):
+        for turn in range(10):
+            dist.broadcast(told := torch.full((2,), RANK), turn % 3)
+            dist.reduce(torch.ones(2), turn % 3, async_op=True).wait()
+            each = list(torch.empty(3, 2, dtype=told.dtype))
+            dist.all_gather(each, told + RANK, async_op=True).wait()
+            seen += each
             _reduce_scatter(part := torch.empty(1), torch.ones(3))
             dist.all_to_all_single(mixed := torch.empty(3), torch.full((3,), RANK * 1.0))
             seen += [part, mixed]
         if RANK != 1:
             seen.append(_many(pair))
+            for root in (0, 2, 2):
+                dist.broadcast(torch.ones(1), root, pair)
     return _digest(seen)
 
 
@@ -124,6 +132,8 @@ def unusual_arguments(folder):
         dist.all_reduce(sparse := torch.eye(2).to_sparse())
         dist.all_reduce(torch.ones(2, device="meta"), async_op=True)
         world.allreduce([x]).wait()
+        world.allreduce((x,), dist.AllreduceOptions()).wait()
+        world.broadcast(x, 1).wait()
         world.allreduce(x, dist.ReduceOp.MIN).wait()
         world.allreduce([x], opts=dist.AllreduceOptions()).wait()
         with torch.device("cpu"), torch.inference_mode():
@@ -158,6 +168,15 @@ def functional_calls(folder):
             x = functional.all_reduce(x, "sum", world) + 1
         seen += [each + 1 for each in functional.all_reduce_coalesced([x, 2 * x], "sum", world)]
     return _digest(seen)
+
+
+def uneven_all_to_all(folder):
+    sent, received = [1 + abs(RANK - 1)] * 3, [2, 1, 2]
+    for _ in _steps():
+        for _ in range(40):
+            x = torch.ones(sum(sent), 2, 3)
+            x = functional.all_to_all_single(x, received, sent, dist.group.WORLD) + 1
+    return x.shape
 
 
 def _tensor_parallel():
@@ -247,7 +266,8 @@ def ddp_with_a_comm_hook(folder):
 
 def ddp_made_late(folder):
     for _ in _steps(3):
-        _many()
+        for _ in range(10):
+            dist.broadcast(_many(count=4), 0)
     model = DDP(_layers(lambda: nn.Linear(6, 6)), bucket_cap_mb=0.0005)
     with model.join():
         for _ in range(2 + RANK):

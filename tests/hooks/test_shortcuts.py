@@ -48,8 +48,9 @@ def test_shortcuts_record_what_the_dispatcher_does(job, name):
 @pytest.mark.parametrize(
     ("name", "operators"),
     [
-        ("methods", "allreduce_ _allgather_base_ alltoall_base_ wait_tensor"),
+        ("methods", "allreduce_ _allgather_base_ alltoall_base_ broadcast_ wait_tensor"),
         ("functional_calls", "allreduce_ wait_tensor"),
+        ("uneven_all_to_all", "alltoall_base_ wait_tensor"),
         ("tensor_parallel", "allreduce_ wait_tensor"),
         ("selective_checkpointing", "allreduce_ wait_tensor"),
         ("compiled", "allreduce_ wait_tensor"),

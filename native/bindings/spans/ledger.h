@@ -33,12 +33,17 @@ struct Issued : Span {
 
 // Lets one thread's calls of one entry point in one group be recorded without Python.
 struct Route {
+  struct Options {
+    bool is_async = true;
+    int64_t root = 0, received_bytes = 0;
+    bool operator==(const Options&) const = default;
+  };
+
   // The stats of a call, for the next with the same arguments. Building them is most of the work.
   struct Known {
     nanobind::object dtype;
     std::vector<int64_t> shape;
-    int64_t received_bytes;
-    bool is_async;
+    Options options;
     std::shared_ptr<const Stats> stats;
   };
 

@@ -1,6 +1,5 @@
 // Records the plainest collectives and waits at PyTorch's Python entry points. Whatever is not
-// plain goes to the hooks' own function, which records the same. See `hooks.torch._shortcuts`.
-#include <nanobind/stl/optional.h>
+// plain goes to the hooks' own function, which records the same. See `hooks.torch._entry_points`.
 #include <nanobind/stl/string.h>
 
 #include "bindings/spans/ledger.h"
@@ -25,6 +24,8 @@ nb::object checked(PyObject* result) {
   return nb::steal(result);
 }
 
+int64_t as_int(nb::handle value) { return nb::cast<int64_t>(value); }
+
 nb::object find(const nb::dict& table, nb::handle key) {
   PyObject* found = PyDict_GetItemWithError(table.ptr(), key.ptr());
   if (!found && PyErr_Occurred()) throw nb::python_error();
@@ -44,7 +45,7 @@ bool attempt(Action action, nb::handle on_fault = {}) try {
   return false;
 }
 
-// The fields of `hooks.torch._shortcuts.Shared`.
+// The fields of `hooks.torch._entry_points.Shared`.
 struct Shared {
   nb::object from;
   Ledger& ledger = nb::cast<Ledger&>(from.attr("ledger"));
@@ -92,14 +93,13 @@ struct CallShortcut : Shortcut {
   int entry;
   const Kind* kind;
   size_t group_at, input_at;
-  std::optional<size_t> output_at;  // A functional collective returns its output instead.
-  bool notes_received;
+  bool is_functional, is_rooted, notes_received;
 
   struct Plan {
     std::shared_ptr<Route> route;
+    Route::Options options;
     std::shared_ptr<const Stats> stats;
-    nb::object output;
-    bool is_async = true;
+    nb::object output;  // Of a method.
   };
 
   static nb::object only_one(nb::handle tensors) {
@@ -120,35 +120,46 @@ struct CallShortcut : Shortcut {
 
   // It changes nothing that is recorded, so that the hooks can still take the call.
   bool prepare(Plan& plan, const nb::tuple& args, bool has_kwargs) const {
-    if (args.size() <= std::max(group_at, input_at) || (output_at && has_kwargs)) return false;
+    if (args.size() <= std::max(group_at, input_at) || (has_kwargs && !is_functional)) return false;
     if (!(plan.route = route_of(args[group_at]))) return false;
     const nb::object input = only_one(args[input_at]);
-    if (!shared.is_plain(input, !output_at)) return false;
-    if (output_at) {
-      plan.is_async = nb::cast<bool>(args[args.size() - 1].ATTR(asyncOp));
-      plan.output = only_one(args[*output_at]);
-      if (!plan.output.type().is(shared.tensor)) return false;
-    }
-    if (plan.is_async && shared.ledger.by_storage.size() >= Ledger::kMaxUnwaited) return false;
+    if (!shared.is_plain(input, is_functional)) return false;
+    if (!is_functional) plan.output = only_one(args[1]);
+    plan.options = is_functional ? options_of_function(args, input) : options_of_method(args);
+    const bool is_async = plan.options.is_async;
+    if (is_async && shared.ledger.by_storage.size() >= Ledger::kMaxUnwaited) return false;
     if (const Route& route = *plan.route; route.in_reduction) {
       // One of DDP's buckets may have passed, and must get its number first.
-      if (plan.is_async) return false;
+      if (is_async) return false;
       const auto expected = route.tally->expected;
-      if (expected && nb::cast<int64_t>(shared.count_of(args[group_at])) != *expected) return false;
+      if (expected && as_int(shared.count_of(args[group_at])) != *expected) return false;
     }
-    plan.stats = stats_of(plan, input);
+    plan.stats = stats_of(*plan.route, input, plan.options);
     return true;
   }
 
-  std::shared_ptr<const Stats> stats_of(const Plan& plan, nb::handle input) const {
-    Route& route = *plan.route;
+  Route::Options options_of_method(const nb::tuple& args) const {
+    const nb::handle options = args[args.size() - 1];
+    return {nb::cast<bool>(options.ATTR(asyncOp)), is_rooted ? as_int(options.ATTR(rootRank)) : 0,
+            notes_received ? as_int(args[1].ATTR(nbytes)) : 0};
+  }
+
+  Route::Options options_of_function(const nb::tuple& args, nb::handle input) const {
+    if (!notes_received) return {};
+    int64_t rows = 0, row_bytes = as_int(input.ATTR(itemsize));
+    for (const nb::handle each : args[1]) rows += as_int(each);
+    const auto shape = nb::cast<nb::tuple>(input.ATTR(shape));
+    for (size_t i = 1; i < shape.size(); ++i) row_bytes *= as_int(shape[i]);
+    return {.received_bytes = rows * row_bytes};
+  }
+
+  std::shared_ptr<const Stats> stats_of(Route& route, nb::handle input,
+                                        const Route::Options& options) const {
     const nb::object dtype = input.ATTR(dtype);
     const auto shape = nb::cast<nb::tuple>(input.ATTR(shape));
-    const auto as_int = [](nb::handle size) { return nb::cast<int64_t>(size); };
-    const int64_t received = notes_received ? as_int(plan.output.ATTR(nbytes)) : 0;
     for (const auto& known : route.known) {
-      bool same = known.dtype.is(dtype) && known.is_async == plan.is_async &&
-                  known.received_bytes == received && known.shape.size() == shape.size();
+      bool same =
+          known.dtype.is(dtype) && known.options == options && known.shape.size() == shape.size();
       for (size_t i = 0; same && i < known.shape.size(); ++i) {
         same = known.shape[i] == as_int(shape[i]);
       }
@@ -157,16 +168,19 @@ struct CallShortcut : Shortcut {
 
     Stats stats = {{group_stat, route.counter->group}, {seq_stat, OwnNumber{}}};
     if (!route.identity) route.identity = std::make_shared<const Stats>(stats);
+    if (is_rooted) {
+      const nb::object ranks = route.channel.ATTR(ranks);
+      stats.push_back({peer_stat, as_int(ranks[nb::int_(options.root)])});
+    }
     const int64_t bytes = as_int(input.ATTR(nbytes));
     stats.push_back({bytes_stat, bytes});
     if (notes_received) {
-      stats.push_back({received_stat, received});
+      stats.push_back({received_stat, options.received_bytes});
     } else if (bytes) {
       stats.push_back({shape_stat, nb::cast<std::string>(shared.describe(dtype, shape))});
     }
-    if (plan.is_async) stats.push_back({async_stat, int64_t{1}});
-    Route::Known known{
-        dtype, {}, received, plan.is_async, std::make_shared<const Stats>(std::move(stats))};
+    if (options.is_async) stats.push_back({async_stat, int64_t{1}});
+    Route::Known known{dtype, {}, options, std::make_shared<const Stats>(std::move(stats))};
     for (const nb::handle size : shape) known.shape.push_back(as_int(size));
     if (route.known.size() == kMaxKnown) route.known.pop_back();
     return route.known.emplace_back(std::move(known)).stats;
@@ -184,7 +198,7 @@ struct CallShortcut : Shortcut {
       } inside;
       result = timed(call, route.thread, args, kwargs);
     }
-    if (plan.is_async || !result.is_none()) {  // NCCL gives no `Work` for a blocking call.
+    if (plan.options.is_async || !result.is_none()) {  // NCCL gives no `Work` for a blocking call.
       Issued issued{{kind, route.identity, call.number}, route.channel};
       attempt([&] { expect(plan, std::move(issued), result); }, shared.on_fault);
     }
@@ -193,20 +207,23 @@ struct CallShortcut : Shortcut {
 
   void expect(const Plan& plan, Issued issued, const nb::object& result) const {
     Ledger& ledger = shared.ledger;
-    if (!plan.is_async) {
+    if (!plan.options.is_async) {
       ledger.file_latest();
       const nb::object earlier = std::exchange(ledger.latest_work, result);
       ledger.latest = std::move(issued);
       return;
     }
     const nb::object object = nb::cast(std::move(issued));
-    ledger.by_storage[shared.address_of(output_at ? plan.output : only_one(result))] = object;
-    if (output_at && !result.is_none()) ledger.add_work(result, nb::make_tuple(object));
+    const nb::object output = is_functional ? only_one(result) : plan.output;
+    if (nb::isinstance(output, shared.tensor))
+      ledger.by_storage[shared.address_of(output)] = object;
+    if (!is_functional && !result.is_none()) ledger.add_work(result, nb::make_tuple(object));
   }
 
   std::string group_stat = shared.stat("GROUP"), seq_stat = shared.stat("SEQ");
   std::string bytes_stat = shared.stat("BYTES"), received_stat = shared.stat("RECEIVED_BYTES");
   std::string shape_stat = shared.stat("SHAPE"), async_stat = shared.stat("ASYNC");
+  std::string peer_stat = shared.stat("PEER");
 };
 
 struct WaitShortcut : Shortcut {
@@ -298,17 +315,18 @@ void bind_shortcuts(nb::module_& m) {
           "__init__",
           [](CallShortcut* self, nb::object original, nb::object observed, nb::object owner,
              nb::object shared, int entry, const Span& kind, size_t group, size_t input,
-             std::optional<size_t> output, bool notes_received) {
+             bool is_functional, bool is_rooted, bool notes_received) {
             new (self) CallShortcut{{original, observed, owner, {shared}},
                                     entry,
                                     kind.kind,
                                     group,
                                     input,
-                                    output,
+                                    is_functional,
+                                    is_rooted,
                                     notes_received};
           },
           "original"_a, "observed"_a, "owner"_a.none(), nb::kw_only(), "shared"_a, "entry"_a,
-          "kind"_a, "group"_a, "input"_a, "output"_a.none(), "notes_received"_a);
+          "kind"_a, "group"_a, "input"_a, "is_functional"_a, "is_rooted"_a, "notes_received"_a);
   bind<WaitShortcut>(m, "WaitShortcut")
       .def(
           "__init__",

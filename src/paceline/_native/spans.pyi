@@ -94,7 +94,7 @@ class Ledger:
 
         Args:
             name: What the script passes in the group's place.
-            channel: It has a `counter`.
+            channel: It has a `counter` and `ranks`.
             adds: What a call adds to the group's own count.
             thread: The native id of the thread that gets the spans.
             in_reduction: Whether DDP is averaging gradients in the group.
@@ -120,10 +120,11 @@ class CallShortcut:
         kind: Span,
         group: int,
         input: int,
-        output: int | None,
+        is_functional: bool,
+        is_rooted: bool,
         notes_received: bool,
     ) -> None:
-        """The numbers are positions of arguments. Without `output`, that is the result."""
+        """`shared` is an `_entry_points.Shared`. `group` and `input` are positions of arguments."""
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
 

@@ -28,6 +28,7 @@ _ALL_SOURCES_EVERY = 256
 # These are read for each call, where an enum's attribute is slow.
 _GROUP, _SEQ, _BYTES, _ASYNC = Stat.GROUP, Stat.SEQ, Stat.BYTES, Stat.ASYNC
 _COLLECTIVE, _SHAPE = Phase.COLLECTIVE, Stat.SHAPE
+_SEQUENCES = list, tuple
 
 
 @dataclass(slots=True)
@@ -67,6 +68,7 @@ class Collectives:
         """Watch a call that waits for its collectives in C++, and record them all as one."""
         if self._cover is not None or not self._loop.is_blocked_by_caller():
             return
+        self.kernels.keep("allgather_", "broadcast_")
         cover = self._cover = _Cover(name)
         try:
             yield
@@ -120,9 +122,9 @@ class Collectives:
         stats = identity.copy()
         if channel and call.peer is not None and 0 <= call.peer < len(channel.ranks):
             stats[Stat.PEER] = channel.ranks[call.peer]
-        stats[_BYTES] = 0 if call.input is None else _size(call.input)
+        stats[_BYTES] = _size(call.input)
         if call.name == "all_to_all":
-            stats[Stat.RECEIVED_BYTES] = _size(call.output)
+            stats[Stat.RECEIVED_BYTES] = call.received_bytes or _size(call.output)
         elif stats[_BYTES]:
             stats[_SHAPE] = _shape(call.input)
         if call.is_async:
@@ -176,7 +178,7 @@ def _numbered(call: Call, whole: Channel) -> dict[Stat, Any]:
 
 def _shape(tensors: Any) -> str:
     """Describe the first tensor, as `float32[4, 23]`."""
-    while type(tensors) is list:
+    while isinstance(tensors, _SEQUENCES):
         tensors = tensors[0]
     return describe(tensors.dtype, tensors.shape)
 
@@ -188,6 +190,8 @@ def describe(dtype: object, shape: Sequence[int]) -> str:
 
 def _size(tensors: Any) -> int:
     """Return the bytes in a tensor, or in nested lists of them."""
-    if type(tensors) is list:
+    if tensors is None:
+        return 0
+    if isinstance(tensors, _SEQUENCES):
         return _size(tensors[0]) if len(tensors) == 1 else sum(map(_size, tensors))
     return int(tensors._values().nbytes if tensors.is_sparse else tensors.nbytes)

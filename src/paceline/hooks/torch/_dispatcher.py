@@ -54,6 +54,8 @@ class Call(NamedTuple):
     """Finds the `Work` in its result."""
     peer: int | None = None
     """The root, sender or receiver, as a rank within the group."""
+    received_bytes: int | None = None
+    """Of an all-to-all whose output is its result."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,7 +91,7 @@ class Kernels:
         self._kernels: dict[str, tuple[Any, Callable[..., Any]]] = {}
         self._libraries: dict[str, Any] = {}
         self._retired: dict[str, object] = {}
-        self._stay = False
+        self._kept: set[str] = set()
         patches.undo.callback(self._unregister_all)
 
     def watch_collectives(self, watcher: Callable[[str, Call], Watch]) -> None:
@@ -118,16 +120,24 @@ class Kernels:
             self._add(WAIT_TENSOR, op, lambda keyset, tensor: watcher(tensor))
 
     def take_out(self, operators: Iterable[str]) -> None:
-        for name in () if self._stay else self._libraries.keys() & operators:
+        for name in (self._libraries.keys() & operators) - self._kept:
             # Another thread may be about to run the kernel, which PyTorch would free at once.
             self._retired[name] = self._torch.library.get_kernel(self._kernels[name][0], self._key)
             self._libraries.pop(name)._destroy()
             self.out.add(name)
 
     def put_back(self, *, for_good: bool) -> None:
-        self._stay |= for_good
+        if for_good:
+            self._kept.update(self._kernels)
         while self.out:
             self._register(self.out.pop())
+
+    def keep(self, *operators: str) -> None:
+        """Have these in the dispatcher from now on."""
+        self._kept.update(operators)
+        for name in self.out.intersection(operators):
+            self.out.remove(name)
+            self._register(name)
 
     def _call(
         self, watcher: Watcher, name: str, at: _Positions, keyset: Any, *args: Any, **kwargs: Any

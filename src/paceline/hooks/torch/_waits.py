@@ -36,8 +36,8 @@ class Waits:
             self._ledger.add_work(work, issued)
 
     def expect_tensors(self, outputs: Any, issued: Issued) -> None:
-        for tensor in outputs if type(outputs) is list else (outputs,):
-            if type(tensor) is not list and not tensor.is_sparse:
+        for tensor in outputs if isinstance(outputs, list | tuple) else (outputs,):
+            if not isinstance(tensor, list | tuple) and not tensor.is_sparse:
                 self._by_storage[self._storage_address(tensor)] = issued
         if len(self._by_storage) >= Ledger.MAX_UNWAITED:
             unwaited = [item for item in self._by_storage.items() if not item[1].waited]
