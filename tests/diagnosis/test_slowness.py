@@ -90,6 +90,22 @@ def test_a_slow_loaders_small_delays_count_with_its_large_ones(verdict_of):
     assert finding.cost == pytest.approx(cost, abs=0.02)
 
 
+def test_a_loaders_jitter_is_not_part_of_its_fault(verdict_of):
+    job = data_parallel(ranks=2, steps=100)
+    job["load"][:] += job.random.uniform(0, 16, (2, 100))
+    cost = plant(job, "load", np.s_[1, 5::10], 150)
+    finding = verdict_of(job).findings[0]
+    assert (finding.ranks, finding.measurements["period_steps"]) == ([1], 10)
+    assert finding.cost == pytest.approx(cost, abs=0.03)
+
+
+def test_warm_up_goes_on_after_a_step_like_later_ones(verdict_of):
+    job = data_parallel(steps=200)
+    job["forward"][:, [0, 1, 50, 100, 150]] += 60
+    job["load"][2, 2] += 2000
+    assert verdict_of(job).findings == []
+
+
 def crowd(job):
     """Make the ranks queue for cores, the first of them most."""
     for stage in ("load", "forward", "all_reduce"):

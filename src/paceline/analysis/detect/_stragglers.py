@@ -99,8 +99,6 @@ class Search:
         # The fault is proven. Add the steps, and if it rotates the ranks, where it looks alike.
         peers = np.nanmedian(np.where(times - base > limit, np.nan, times), axis=0)
         alike = times - peers > thresholds.SIMILAR_LOSS * np.median((times - peers)[affected])
-        if phase != COMPUTE and not rotating:  # A fix takes all that the rank adds to its peers'.
-            alike |= times - peers > self._floors.spike
         named = affected.any(axis=1)
         if rotating:
             named |= alike.sum(axis=1) > np.median(alike[named].sum(axis=1)) / 2
@@ -108,6 +106,10 @@ class Search:
         affected[rows] |= alike[rows]
         pattern = Pattern.ROTATING if rotating else pattern_of(affected.sum(axis=0) > 0)
         excess = np.maximum(times - peers, 0) * affected
+        if phase != COMPUTE and not rotating and not named.all():
+            # A fix also takes the delays that are too small to prove anything by themselves.
+            behind = (times[rows] - np.median(times[~named], axis=0)) * ~affected[rows]
+            excess[rows] += _net_loss(behind)
         return Fault(Kind.STRAGGLER, phase, pattern, rows, excess, affected)
 
     def _shared(self, phase: int, times: Floats) -> Fault | None:
@@ -138,6 +140,13 @@ class Search:
         return Fault(
             Kind.BOTTLENECK, phase, pattern_of(slow), self._everyone, excess * affected, affected
         )
+
+
+def _net_loss(behind: Floats) -> Floats:
+    """Return each rank's losses, scaled down by what it gains in other steps, which is jitter."""
+    lost = np.maximum(behind, 0)
+    net = np.maximum(behind.sum(axis=1), 0) / np.maximum(lost.sum(axis=1), np.finfo(float).tiny)
+    return np.asarray(lost * net[:, None])
 
 
 def _while_it_lasted(shown: Bools) -> Bools:

@@ -110,9 +110,12 @@ def _warm_up(numbers: Ints, times: Floats) -> int:
     usual = np.median(times)
     longest = max(2, thresholds.MAX_WARM_UP_SHARE * len(times))
     while skip < longest and times[skip] > thresholds.WARM_UP_FACTOR * usual:
-        # A step like those that come again later is a fault that struck early.
-        alike = abs(times[int(longest) + 1 :] / times[skip] - 1) < thresholds.LIKE_STEP
-        if alike.sum() >= thresholds.MIN_RECURRENCES:
-            break
         skip += 1
+    # A step like those that come again later is a fault that struck early.
+    while skip > int(numbers[0] == 0) and _recurs(times[skip - 1], times[skip:]):
+        skip -= 1
     return skip
+
+
+def _recurs(time: float, later: Floats) -> bool:
+    return bool(np.sum(abs(later / time - 1) < thresholds.LIKE_STEP) >= thresholds.MIN_RECURRENCES)
