@@ -12,6 +12,7 @@ import threading
 import traceback
 import warnings
 import weakref
+from contextlib import suppress
 from datetime import timedelta
 
 import torch
@@ -129,7 +130,11 @@ def unusual_arguments(folder):
     for _ in _steps():
         x, parameter = _many(), nn.Parameter(torch.ones(2), requires_grad=False)
         dist.all_reduce(parameter)
-        dist.all_reduce(sparse := torch.eye(2).to_sparse())
+        for matrix in (torch.eye(2), sparse := torch.eye(2).to_sparse()):
+            dist.all_reduce(matrix, async_op=True).wait()
+        with suppress(TypeError):
+            if RANK:
+                world.allreduce([x], "sum")
         dist.all_reduce(torch.ones(2, device="meta"), async_op=True)
         world.allreduce([x]).wait()
         world.allreduce((x,), dist.AllreduceOptions()).wait()
@@ -152,6 +157,9 @@ def failing_calls(folder):
                 _all_gather(torch.empty(size), torch.ones(2))
             except RuntimeError as error:
                 frames = [frame.name for frame in traceback.extract_tb(error.__traceback__)]
+        for group in (None, "unknown"):
+            with suppress(RuntimeError, TypeError):
+                torch.ops._c10d_functional.all_reduce(torch.ones(1), "sum", group)
     return frames
 
 
@@ -164,6 +172,7 @@ def functional_calls(folder):
             x = _functional("all_gather")(x, 0, world)
             x = _functional("reduce_scatter")(x, "max", 0, world)
             x = functional.all_to_all_single(x, None, None, world)
+        x = functional.broadcast(functional.broadcast(x, 1, world) + 0, 2, world) + 0
         with torch.device("cpu"):
             x = functional.all_reduce(x, "sum", world) + 1
         seen += [each + 1 for each in functional.all_reduce_coalesced([x, 2 * x], "sum", world)]
@@ -270,7 +279,7 @@ def ddp_made_late(folder):
             dist.broadcast(_many(count=4), 0)
     model = DDP(_layers(lambda: nn.Linear(6, 6)), bucket_cap_mb=0.0005)
     with model.join():
-        for _ in range(2 + RANK):
+        for _ in range(2 if RANK == 1 else 4):
             model(torch.ones(4, 6)).sum().backward()
     return _many().tolist()
 
@@ -281,7 +290,25 @@ def caller_from_nowhere(folder):
         x = _many()
         if step == 3:
             _early_method(dist.group.WORLD, [x]).wait()
+            _many(count=1)
     return x.tolist()
+
+
+def missed_in_a_new_group(folder):
+    for step in _steps():
+        x = _many()
+        if step == 3:
+            _early_method(group := dist.new_group(), [x]).wait()
+            _many(group)
+
+
+def scripted(folder):
+    def function(x):
+        return torch.ops._c10d_functional.all_reduce(x, "max", "0")
+
+    for _ in _steps():
+        _many()
+    return "all_reduce" in torch.jit.script(function).code
 
 
 def mode_for_one_step(folder):

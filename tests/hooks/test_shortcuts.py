@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from paceline.journal import Uncounted, UnseenWaits, Via
+from paceline.journal import Missed, Uncounted, UnseenWaits, Via, decode
 from support import needs, ranks
 
 pytestmark = needs("torch")
@@ -10,8 +10,7 @@ pytestmark = needs("torch")
 SCENARIOS = Path(__file__).with_name("shortcut_scenarios.py")
 NAMES = ranks.names(SCENARIOS)
 ORACLE, OTHER = 0, 2
-WITH_UNSEEN_BUCKETS = ["ddp", "ddp_with_unused_parameters", "ddp_made_late"]
-WITH_UNSEEN_CALLS = {*WITH_UNSEEN_BUCKETS, "caller_from_nowhere", "unwaited_results"}
+WITH_UNSEEN_CALLS = {"caller_from_nowhere", "missed_in_a_new_group", "unwaited_results"}
 
 
 @pytest.fixture(scope="module")
@@ -28,6 +27,10 @@ def recorded(outcome, rank):
     }
 
 
+def missed(outcome):
+    return [[decode("missed", e.stats) for e in outcome.spans("missed", r)] for r in outcome.ranks]
+
+
 def taken_out(outcome, rank=OTHER):
     return [span.stats["out"] for span in outcome.spans("kernels", rank)]
 
@@ -40,9 +43,9 @@ def test_the_script_cannot_tell(job, name):
 @pytest.mark.parametrize("name", sorted({*NAMES} - WITH_UNSEEN_CALLS))
 def test_shortcuts_record_what_the_dispatcher_does(job, name):
     expected = recorded(job[name], ORACLE)
-    assert len(expected) > 200
+    assert len(expected) > 150
     assert recorded(job[name], OTHER) == expected
-    assert job[name].unseen(OTHER) == []
+    assert job[name].unseen(OTHER) == missed(job[name])[OTHER] == []
 
 
 @pytest.mark.parametrize(
@@ -68,31 +71,16 @@ def test_a_kernel_that_another_thread_uses_stays(job):
     assert taken_out(job["other_thread"])[-1] == "wait_tensor"
 
 
-@pytest.mark.parametrize("name", WITH_UNSEEN_BUCKETS)
-def test_buckets_that_no_kernel_sees_keep_their_numbers(job, name):
-    expected, found = recorded(job[name], ORACLE), recorded(job[name], OTHER)
-    unseen = [spans for key, spans in expected.items() if key not in found]
-    assert len(unseen) > 4
-    assert all(stats["async"] for ((_, stats),) in unseen)
-    assert max(found) == max(expected)
-    for key, spans in found.items():
-        if spans[0][0] != "DDP gradients" and name != "ddp_made_late":
-            assert spans == expected[key]
-    assert job[name].unseen(OTHER) == []
-
-
-def test_the_wait_for_unseen_buckets_has_their_number_and_bytes(job):
-    ours, theirs = (job["ddp"].spans("DDP gradients", rank) for rank in (OTHER, ORACLE))
-    assert [wait.stats["seq"] for wait in ours] == [wait.stats["seq"] for wait in theirs]
-    assert ours[-1].stats["bytes"] == 20 * 42 * 4
-
-
-def test_a_call_that_passes_by_brings_the_kernels_back_for_good(job):
+def test_a_call_that_passes_by_is_noted_and_brings_the_kernels_back_for_good(job):
     outcome = job["caller_from_nowhere"]
     assert taken_out(outcome)[2:] == ["allreduce_ wait_tensor"] * 2 + ["none"] * 2
-    expected = recorded(outcome, ORACLE)
-    del expected["world", 4 * 40 + 1]
-    assert recorded(outcome, OTHER) == expected
+    assert missed(outcome) == [[], [Missed("world", 41, 42)], [Missed("world", 41, 42)]]
+    assert recorded(outcome, 1) == recorded(outcome, 2)
+
+
+def test_so_is_the_first_call_in_a_new_group(job):
+    (note,) = missed(job["missed_in_a_new_group"])[OTHER]
+    assert (note.ours, note.theirs) == (40, 41)
 
 
 def test_what_goes_unseen_is_still_noted(job):

@@ -14,12 +14,11 @@ void close_routes(Ledger& self) {
 }
 
 void open_route(nb::pointer_and_handle<Ledger> self, int entry, nb::handle group, nb::handle name,
-                nb::object channel, nb::object tally, int64_t adds, int64_t thread,
-                bool in_reduction) {
+                nb::object channel, nb::object tally, int64_t adds, int64_t thread, bool on_cpu) {
   const unsigned long ident = PyThread_get_thread_ident();
   const auto is_same = [&](const auto& route) {
     return route->entry == entry && route->ident == ident && route->group == group.ptr() &&
-           route->name.is_valid() != name.is_none();
+           route->on_cpu == on_cpu && route->name.is_valid() != name.is_none();
   };
   auto& routes = self.p->routes;
   if (routes.size() >= Ledger::kMaxRoutes || std::ranges::any_of(routes, is_same)) return;
@@ -27,7 +26,7 @@ void open_route(nb::pointer_and_handle<Ledger> self, int entry, nb::handle group
   auto route = std::make_shared<Route>(
       Route{entry, ident, thread, group.ptr(), nb::weakref(group, self.h.attr("close_routes")),
             name.is_none() ? nb::object() : nb::borrow(name), channel, counter, tally,
-            nb::cast<Counter*>(counter), nb::cast<Tally*>(tally), adds, in_reduction});
+            nb::cast<Counter*>(counter), nb::cast<Tally*>(tally), adds, on_cpu});
   routes.push_back(std::move(route));
 }
 
@@ -47,7 +46,7 @@ void bind_ledger(nb::module_& m) {
   nb::class_<Counter>(m, "Counter")
       .def(nb::init<std::string>(), "group"_a)
       .def_ro("seq", &Counter::seq)
-      .def("enter", &Counter::enter, "name"_a, "count"_a = 1);
+      .def("enter", &Counter::enter, "name"_a);
   nb::class_<Tally>(m, "Tally").def(nb::init<>()).def_rw("expected", &Tally::expected);
   nb::class_<Issued, Span>(m, "Issued")
       .def(
@@ -66,7 +65,11 @@ void bind_ledger(nb::module_& m) {
       .def_prop_rw(
           "inside", [](Ledger&) { return Ledger::inside; },
           [](Ledger&, bool inside) { Ledger::inside = inside; })
-      .def_prop_ro("by_work", [](Ledger& self) { return self.file_latest(), self.by_work; })
+      .def_prop_ro("by_work",
+                   [](Ledger& self) {
+                     self.file_latest();
+                     return self.by_work;
+                   })
       .def_ro("by_storage", &Ledger::by_storage)
       .def(
           "add_work",
@@ -82,7 +85,7 @@ void bind_ledger(nb::module_& m) {
              self.latest_work = nb::object();
            })
       .def("open_route", &open_route, "entry"_a, "group"_a, "name"_a.none(), "channel"_a, "tally"_a,
-           nb::kw_only(), "adds"_a, "thread"_a, "in_reduction"_a)
+           nb::kw_only(), "adds"_a, "thread"_a, "on_cpu"_a)
       .def("close_routes", [](Ledger& self, nb::args) { close_routes(self); });
 }
 

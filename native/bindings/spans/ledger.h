@@ -13,8 +13,8 @@ struct Counter {
   std::string group;
   int64_t seq = 0;
 
-  int64_t enter(const std::string& name, int64_t count = 1) {
-    seq += count;
+  int64_t enter(const std::string& name) {
+    ++seq;
     if (recording) recording->buffer->enter_collective(group, {name, seq});
     return seq;
   }
@@ -57,7 +57,7 @@ struct Route {
   Counter* counter;
   Tally* tally;
   int64_t adds;  // To the group's own count, with each call.
-  bool in_reduction;
+  bool on_cpu;   // A group may have a back end for each device, and counts for only one.
   std::shared_ptr<const Stats> identity{};
   std::vector<Known> known{};
 };
@@ -69,8 +69,11 @@ struct Ledger {
   // Shared, as another thread can close them while a call is under way.
   std::vector<std::shared_ptr<Route>> routes;
   nanobind::dict by_work, by_storage;
+  // A kernel holds the latest `Work` here, so that pybind11 gives the script that very object.
+  // A shortcut does for a blocking call, whose wait comes next and then needs no table: its
+  // operation stays in `latest` until something else needs `by_work`, and files it there.
   nanobind::object latest_work;
-  std::optional<Issued> latest;  // That of `latest_work`, while it is not yet in `by_work`.
+  std::optional<Issued> latest;
 
   void add_work(nanobind::handle work, nanobind::handle operations);
   void file_latest();

@@ -51,21 +51,21 @@ struct Shared {
   Ledger& ledger = nb::cast<Ledger&>(from.attr("ledger"));
   nb::object tensor = from.attr("tensor"), has_override = from.attr("has_override");
   nb::object count_modes = from.attr("count_modes"), address_of = from.attr("address_of");
-  nb::object count_of = from.attr("count_of"), describe = from.attr("describe");
+  nb::object strided = from.attr("strided"), describe = from.attr("describe");
   nb::object on_fault = from.attr("on_fault");
 
   std::string stat(const char* name) const {
     return nb::cast<std::string>(from.attr("stats").attr(name));
   }
 
-  // Whether a call gets straight to the back end with this argument.
+  // Whether a call gets straight to the back end with this argument, if that has a device.
   bool is_plain(nb::handle value, bool is_functional) const {
-    return value.type().is(tensor) && !nb::cast<bool>(value.ATTR(is_meta)) &&
+    return value.type().is(tensor) && strided.is(value.ATTR(layout)) &&
            !nb::cast<int>(count_modes()) && !(is_functional && nb::cast<bool>(has_override(value)));
   }
 };
 
-// Stands in for `original`, whose hash and attributes it has.
+// Stands in for `original`, whose hash it has, and the attributes that it lacks itself.
 struct Shortcut {
   nb::object original, observed;
   nb::object owner;  // If it is a class, only that class's own instances get this as their method.
@@ -107,10 +107,10 @@ struct CallShortcut : Shortcut {
     return nb::borrow(is_list ? PyList_GetItem(tensors.ptr(), 0) : tensors.ptr());
   }
 
-  std::shared_ptr<Route> route_of(nb::handle group) const {
+  std::shared_ptr<Route> route_of(nb::handle group, bool on_cpu) const {
     const unsigned long ident = PyThread_get_thread_ident();
     for (const auto& route : shared.ledger.routes) {
-      if (route->entry != entry || route->ident != ident) continue;
+      if (route->entry != entry || route->ident != ident || route->on_cpu != on_cpu) continue;
       if (route->group == group.ptr()) return route;
       if (route->name && PyUnicode_CheckExact(group.ptr()) && route->name.equal(group))
         return route;
@@ -120,19 +120,18 @@ struct CallShortcut : Shortcut {
 
   // It changes nothing that is recorded, so that the hooks can still take the call.
   bool prepare(Plan& plan, const nb::tuple& args, bool has_kwargs) const {
+    if (shared.ledger.routes.empty()) return false;
     if (args.size() <= std::max(group_at, input_at) || (has_kwargs && !is_functional)) return false;
-    if (!(plan.route = route_of(args[group_at]))) return false;
     const nb::object input = only_one(args[input_at]);
     if (!shared.is_plain(input, is_functional)) return false;
+    const bool on_cpu = nb::cast<bool>(input.ATTR(is_cpu));
+    if (!on_cpu && nb::cast<bool>(input.ATTR(is_meta))) return false;
+    if (!(plan.route = route_of(args[group_at], on_cpu))) return false;
     if (!is_functional) plan.output = only_one(args[1]);
     plan.options = is_functional ? options_of_function(args, input) : options_of_method(args);
-    const bool is_async = plan.options.is_async;
-    if (is_async && shared.ledger.by_storage.size() >= Ledger::kMaxUnwaited) return false;
-    if (const Route& route = *plan.route; route.in_reduction) {
-      // One of DDP's buckets may have passed, and must get its number first.
-      if (is_async) return false;
-      const auto expected = route.tally->expected;
-      if (expected && as_int(shared.count_of(args[group_at])) != *expected) return false;
+    if (plan.options.is_async) {
+      const bool is_full = shared.ledger.by_storage.size() >= Ledger::kMaxUnwaited;
+      if (is_full || as_int(plan.route->channel.ATTR(reducing))) return false;
     }
     plan.stats = stats_of(*plan.route, input, plan.options);
     return true;
@@ -145,7 +144,7 @@ struct CallShortcut : Shortcut {
   }
 
   Route::Options options_of_function(const nb::tuple& args, nb::handle input) const {
-    if (!notes_received) return {};
+    if (!notes_received) return {.root = is_rooted ? as_int(args[1]) : 0};
     int64_t rows = 0, row_bytes = as_int(input.ATTR(itemsize));
     for (const nb::handle each : args[1]) rows += as_int(each);
     const auto shape = nb::cast<nb::tuple>(input.ATTR(shape));
@@ -153,6 +152,7 @@ struct CallShortcut : Shortcut {
     return {.received_bytes = rows * row_bytes};
   }
 
+  // They must be those that `Collectives._issue` gives.
   std::shared_ptr<const Stats> stats_of(Route& route, nb::handle input,
                                         const Route::Options& options) const {
     const nb::object dtype = input.ATTR(dtype);
@@ -244,7 +244,10 @@ struct WaitShortcut : Shortcut {
     if (ledger.latest_work.is(args[0])) {
       const auto latest = std::exchange(ledger.latest, {});
       ledger.latest_work.reset();
-      if (latest) return plan.wait = *latest, true;
+      if (latest) {
+        plan.wait = *latest;
+        return true;
+      }
     }
     if (for_tensor && !shared.is_plain(args[0], true)) return false;
     const nb::dict& table = for_tensor ? ledger.by_storage : ledger.by_work;
@@ -281,7 +284,8 @@ PyObject* call(PyObject* object, PyObject* args, PyObject* kwargs) {
   } catch (const std::bad_alloc&) {
     return PyErr_NoMemory();
   }
-  // Nothing may be left to destroy here: Python unwinds a daemon thread without the GIL at exit.
+  // Other threads call through here. Python ends one at exit by unwinding it without the GIL, so
+  // nothing may be left to destroy.
   return PyObject_Call(self.observed.ptr(), args, kwargs);
 }
 
@@ -300,7 +304,7 @@ nb::class_<Bound> bind(nb::module_& m, const char* name) {
   static PyType_Slot slots[] = {{Py_tp_call, reinterpret_cast<void*>(call<Bound>)},
                                 {Py_tp_descr_get, reinterpret_cast<void*>(as_method<Bound>)},
                                 {0, nullptr}};
-  return nb::class_<Bound>(m, name, nb::type_slots(slots))
+  return nb::class_<Bound>(m, name, nb::type_slots(slots), nb::is_weak_referenceable())
       .def("__hash__", [](const Bound& self) { return nb::hash(self.original); })
       .def("__getattr__",
            [](const Bound& self, nb::str name) { return nb::getattr(self.original, name); });

@@ -53,8 +53,8 @@ class Counter:
     seq: Final[int]
 
     def __init__(self, group: str) -> None: ...
-    def enter(self, name: str, count: int = 1) -> int:
-        """Count this rank as having entered the next operations, and return the last's number."""
+    def enter(self, name: str) -> int:
+        """Count this rank as having entered the next operation, and return its number."""
 
 class Tally:
     expected: int | None
@@ -88,16 +88,16 @@ class Ledger:
         *,
         adds: int,
         thread: int,
-        in_reduction: bool,
+        on_cpu: bool,
     ) -> None:
         """Let the shortcuts of `entry` record the calling thread's calls in `group`.
 
         Args:
             name: What the script passes in the group's place.
-            channel: It has a `counter` and `ranks`.
+            channel: It has a `counter`, `ranks` and `reducing`.
             adds: What a call adds to the group's own count.
             thread: The native id of the thread that gets the spans.
-            in_reduction: Whether DDP is averaging gradients in the group.
+            on_cpu: Whether it is for inputs on the CPU, or for the others.
         """
 
     def close_routes(self) -> None: ...

@@ -309,6 +309,8 @@ class RecordedJob:
     """Whether times were taken on accelerators, which no scheduler disturbs."""
     unseen_waits: Caveat | None = None
     """Why some of what looks like work may be waiting for other ranks."""
+    misnumbered: bool = False
+    """Whether the members of some group may give one operation different numbers."""
     blind_spot: Caveat | None = None
     """What could slow all ranks alike, unseen. What is found stands, but `healthy` does not."""
     caveats: list[Caveat] = field(default_factory=list)

@@ -63,6 +63,7 @@ if TYPE_CHECKING:
         Group as Group,
         Heartbeat as Heartbeat,
         Inventory as Inventory,
+        Missed as Missed,
         Note as Note,
         Notice as Notice,
         Open as Open,

@@ -115,6 +115,15 @@ class Uncounted(Note, frozen=True, tag="uncounted"):
     theirs: int
 
 
+class Missed(Note, frozen=True, tag="missed"):
+    """The same while kernels were out. Members that saw those operations have numbered them."""
+
+    lasting = True
+    group: str
+    ours: int
+    theirs: int
+
+
 class Via(StrEnum):
     FUTURE = "future"
     POLLING = "polling"

@@ -105,13 +105,16 @@ def _judge_by_stacks(job: RecordedJob) -> _Suspects | Parting:
     working = [rank for rank in ranks if not _in_collective(rank)]
     if plain := [r for r in ranks if _state(r) in (Reason.DEVICE, Reason.BLOCKED_EXIT)]:
         ranks = plain
+    elif job.misnumbered and any(p.queues for p in positions):
+        return Parting(Reason.UNDECIDED, [], sides)
     elif len(ranks) > 1 and (
         any(p.queues and p.entered and not p.sees_starts for p in positions)
         or (len(sides) == 1 and all(p.awaits_result for p in positions))
     ):
         return Parting(Reason.LINK_OR_DEVICE, [], sides)
     elif not working and len(ranks) > 1:
-        return Parting(Reason.LINK if len(sides) == 1 else Reason.UNDECIDED, [], sides)
+        all_arrived = len(sides) == 1 and not job.misnumbered
+        return Parting(Reason.LINK if all_arrived else Reason.UNDECIDED, [], sides)
     elif 0 < len(working) < len(ranks):
         ranks = working
     elif not any(p.entered for p in positions) and all(rank.steps_done for rank in ranks):

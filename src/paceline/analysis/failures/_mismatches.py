@@ -35,7 +35,7 @@ def find_mismatch(job: RecordedJob, *, beside_roots: bool = False) -> Parting | 
 
     With `beside_roots`, some rank is stuck by itself, so only a mismatch that must hang counts.
     """
-    found = list(_mismatches(job))
+    found = [] if job.misnumbered else list(_mismatches(job))
     if beside_roots and not any(not m.passed and (m.all_entered or not m.in_size) for m in found):
         return None
     if not found:

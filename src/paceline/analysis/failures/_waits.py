@@ -30,7 +30,7 @@ class WaitGraph:
         self._guessed: set[int] = set()
         callers: dict[_Key, dict[int, Call]] = defaultdict(dict)
         for number, position in self._positions.items():
-            if job.by_number[number].finished:
+            if job.by_number[number].finished or job.misnumbered:
                 continue
             if calls := list(position.waits) or self._unanswered(position):
                 self.waits[number] = calls

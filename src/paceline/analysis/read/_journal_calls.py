@@ -1,6 +1,8 @@
 """A journal's collectives and messages: a span for each call, and one for the wait for it."""
 
+from collections import defaultdict
 from collections.abc import Iterable
+from dataclasses import replace
 
 import numpy as np
 
@@ -112,6 +114,36 @@ def _group(name: str, note: journal.Group | None, world_size: int) -> Group:
         return Group(name)
     dimension = dimension_of(note.dimension, note.description) if note.sender is None else None
     return Group(name, note.members(world_size), dimension)
+
+
+def without_doubtful_numbers(job: RecordedJob) -> RecordedJob:
+    """Drop those of a group whose members did not all miss the same operations."""
+    missed: dict[str, dict[int, journal.Missed]] = defaultdict(dict)
+    for rank in job.ranks:
+        for _, note in rank.noted(journal.Missed):
+            missed[note.group][rank.number] = note
+    doubtful = {
+        group: notes
+        for group, notes in missed.items()
+        if len(notes) < len(job.by_number.keys() & job.members.get(group, job.by_number))
+        or len({note.theirs - note.ours for note in notes.values()}) > 1
+    }
+    if not doubtful:
+        return job
+    groups = [index for index, group in enumerate(job.groups) if group.name in doubtful]
+
+    def unnumbered(calls: Calls) -> Calls:
+        return replace(calls, seq=np.where(np.isin(calls.group, groups), NONE, calls.seq))
+
+    notes = next(iter(doubtful.values()))
+    note = next(iter(notes.values()))
+    part = note.ours, note.theirs
+    return replace(
+        job,
+        ranks=[replace(rank, calls=unnumbered(rank.calls)) for rank in job.ranks],
+        unseen_waits=Caveat(Topic.UNCOUNTED_CALLS, list(notes), part=part, text=note.group),
+        misnumbered=True,
+    )
 
 
 def unseen_waits(job: RecordedJob) -> Caveat | None:

@@ -23,7 +23,11 @@ from paceline.analysis.model import (
 from paceline.analysis.read import _same_job
 from paceline.analysis.read._device_lanes import DeviceLanes
 from paceline.analysis.read._hidden_waits import with_hidden_waits
-from paceline.analysis.read._journal_calls import JournalCalls, unseen_waits
+from paceline.analysis.read._journal_calls import (
+    JournalCalls,
+    unseen_waits,
+    without_doubtful_numbers,
+)
 from paceline.analysis.read._liveness import is_running
 from paceline.analysis.read._pauses import with_usual_work_as_compute
 from paceline.analysis.read._positions import with_positions
@@ -105,7 +109,7 @@ class JournalReader:
             from_journals=True,
             caveats=[*job.caveats, *_caveats(job)],
         )
-        return self._devices.completed(job)
+        return self._devices.completed(without_doubtful_numbers(job))
 
     def _spans(self, rows: Ints) -> Spans:
         rows = rows[~self._step[rows]]

@@ -12,6 +12,7 @@ _MAX_SITES = 4096
 _sites: dict[tuple[str, Phase | None, str], Span] = {}
 # Walking the stack is most of a span's cost. So the script's frame is first looked for where it
 # lay the last time: by the span's name its depth, and by depth, code and instruction its line.
+# If the script has a frame further in as well, that gives a caller's line.
 _depths: dict[str, int] = {}
 _lines: dict[tuple[int, int, int], tuple[str, CodeType]] = {}
 

@@ -5,12 +5,14 @@ gradient is ready. Such callbacks run in order. So one that is queued earlier, w
 reaches the model's output, runs just before the wait, and one that it queues runs just after.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 from weakref import ref
 
 from paceline.hooks.core import Watch, source_of, span_here
+from paceline.hooks.torch._dispatcher import BUCKET, Kernels
 from paceline.hooks.torch._groups import Channel, Reducing
 from paceline.hooks.torch._loop import Loop
 from paceline.hooks.torch._patches import TorchPatches
@@ -28,33 +30,32 @@ class Reduction:
 
     channel: Channel
     model: ref[Any]
-    gradient_bytes: int
-    catch_up: Callable[[], None]
-    """Numbers the buckets that no kernel has seen."""
+    kernels: Kernels
     expected: bool = False
     """Whether a forward pass has prepared the reducer, and no backward pass has used that yet."""
     probed: bool = False
+    borrowed: set[str] | None = None
+    """The kernel that is in the dispatcher only for its buckets."""
 
     def begin(self) -> None:
-        self.catch_up()
         hooked = getattr(self.model(), "_comm_hooks", None)
         mode = Reducing.COMM_HOOK if hooked else Reducing.BUCKETS
         self.channel.reducing = max(self.channel.reducing, mode)
+        if self.kernels.out:
+            self.borrowed = self.kernels.put_back([BUCKET])
 
     def end(self) -> None:
-        self.catch_up()
         self.channel.reducing, self.channel.last_bucket = Reducing.NO, None
-        self.channel.has_unseen_buckets = False
+        if self.borrowed:
+            self.kernels.take_out(self.borrowed)
+            self.borrowed = None
 
     def wait_span(self, source: str | None = None) -> Span:
         """Return the wait, as that for the last bucket or else as a collective of its own."""
-        self.catch_up()
         channel = self.channel
         seq = channel.last_bucket or channel.counter.enter(GRADIENT_WAIT)
-        stats = {Stat.GROUP: channel.name, Stat.SEQ: seq}
-        if channel.has_unseen_buckets:
-            stats[Stat.BYTES] = self.gradient_bytes
-        return Span(span_here(GRADIENT_WAIT, Phase.COLLECTIVE, source=source), stats)
+        kind = span_here(GRADIENT_WAIT, Phase.COLLECTIVE, source=source)
+        return Span(kind, {Stat.GROUP: channel.name, Stat.SEQ: seq})
 
 
 @dataclass
@@ -88,6 +89,7 @@ class Backward:
         self._loop = loop
         self._tensor = patches.torch.Tensor
         self._pass: _Pass | None = None
+        self._wait_begins = patches.callback(self._begin_wait)
         engine = patches.find(patches.torch, "autograd.Variable._execution_engine", what="backward")
         self._queue_callback: Any = engine and engine.queue_callback
         if engine is not None:
@@ -139,7 +141,7 @@ class Backward:
             if reduction not in self._pass.reached:
                 self._pass.reached.append(reduction)
                 reduction.begin()
-            self._queue(self._begin_wait, self._pass, reduction)
+            self._queue_callback(partial(self._wait_begins, self._pass, reduction))
 
     def _begin_wait(self, current: _Pass, reduction: Reduction) -> None:
         if not reduction.expected:
@@ -149,10 +151,7 @@ class Backward:
         if channel.name not in current.waits:  # Models in one group share a wait.
             wait = current.waits[channel.name] = reduction.wait_span(current.source)
             wait._open(self._loop.thread)
-            self._queue(wait._close)
-
-    def _queue(self, action: Any, *args: object) -> None:
-        self._queue_callback(self._patches.callback(action, *args))
+            self._queue_callback(wait._close)
 
     def _probe(self) -> None:
         """Prepare for reentrant checkpointing, which runs backward passes within this one.

@@ -25,6 +25,8 @@ from paceline.journal import RECV, SEND, Phase, Stat
 _MAX_SOURCES_PER_STEP = 16
 _ALL_SOURCES_EVERY = 256
 
+_OF_COVERED_CALLS = "allgather_", "broadcast_"  # The operators that DDP uses in them.
+
 # These are read for each call, where an enum's attribute is slow.
 _GROUP, _SEQ, _BYTES, _ASYNC = Stat.GROUP, Stat.SEQ, Stat.BYTES, Stat.ASYNC
 _COLLECTIVE, _SHAPE = Phase.COLLECTIVE, Stat.SHAPE
@@ -59,8 +61,6 @@ class Collectives:
     def watch(self, call: Call) -> Watch:
         if not self._loop.is_blocked_by_caller():
             return self.check.around(call.group, unrecorded())
-        if self.kernels.out:
-            self.catch_up(call.group)
         watch = self._issue(call) if self._cover is None else self._covered(self._cover, call.group)
         return self.check.around(call.group, watch)
 
@@ -68,7 +68,7 @@ class Collectives:
         """Watch a call that waits for its collectives in C++, and record them all as one."""
         if self._cover is not None or not self._loop.is_blocked_by_caller():
             return
-        self.kernels.keep("allgather_", "broadcast_")
+        self.kernels.keep(_OF_COVERED_CALLS)
         cover = self._cover = _Cover(name)
         try:
             yield
@@ -77,35 +77,22 @@ class Collectives:
             if cover.span is not None:
                 cover.span._close()
 
-    def open_route(self, entry: int, group: object, name: str | None) -> None:
-        """Leave further calls like the last to a shortcut, unless they need more than that."""
+    def open_route(self, entry: int, call: Call, group_name: str | None) -> None:
+        """Leave further calls like this one to a shortcut, unless they need more than that."""
         is_plain = self._sources_left < math.inf and self._batch is None
-        if is_plain and (channel := self._groups.channel(group)):
-            tally, in_reduction = self.check.tally(group), bool(channel.reducing)
-            route = entry, group, name, channel, tally
+        if is_plain and (channel := self._groups.channel(call.group)):
+            tally = self.check.tally(call.group)
             self.ledger.open_route(
-                *route, adds=tally.last_added, thread=self._loop.thread, in_reduction=in_reduction
+                *(entry, call.group, group_name, channel, tally),
+                adds=tally.last_added,
+                thread=self._loop.thread,
+                on_cpu=_first(call.input).is_cpu,
             )
 
-    def catch_up(self, group: object) -> None:
-        """Number the calls that C++ made while kernels were out, as ranks that saw them did."""
-        unseen = self.check.tally(group).take_unseen(group) if self.kernels.out else 0
-        if not unseen or (channel := self._groups.channel(group)) is None:
-            return
-        if channel.reducing is Reducing.BUCKETS:
-            channel.last_bucket = channel.counter.enter("all_reduce", unseen)
-            channel.has_unseen_buckets = True
-        else:
-            channel.counter.enter("a collective", unseen)
-            self.kernels.put_back(for_good=True)
-
     def _on_step(self, ended: int) -> None:
-        for group in list(self.check.tallies) if self.kernels.out else ():
-            self.catch_up(group)
         self.ledger.close_routes()
         self.ledger.release_work()
         self._sources_left = _MAX_SOURCES_PER_STEP if ended % _ALL_SOURCES_EVERY else math.inf
-        self.check.on_step(ended)
 
     def _covered(self, cover: _Cover, group: object) -> Watch:
         if cover.span is None and (channel := self._groups.channel(group)):
@@ -115,6 +102,7 @@ class Collectives:
         yield
 
     def _issue(self, call: Call) -> Watch:
+        """`stats_of` in shortcuts.cpp must give the same stats."""
         self._sources_left -= 1
         kind = span_here(call.name, _COLLECTIVE, source=None if self._sources_left >= 0 else "")
         channel = self._groups.channel(call.group)
@@ -126,7 +114,7 @@ class Collectives:
         if call.name == "all_to_all":
             stats[Stat.RECEIVED_BYTES] = call.received_bytes or _size(call.output)
         elif stats[_BYTES]:
-            stats[_SHAPE] = _shape(call.input)
+            stats[_SHAPE] = describe((first := _first(call.input)).dtype, first.shape)
         if call.is_async:
             stats[_ASYNC] = 1
         span = native.Span(kind, stats)
@@ -176,15 +164,15 @@ def _numbered(call: Call, whole: Channel) -> dict[Stat, Any]:
     return {_GROUP: channel.name, _SEQ: channel.counter.enter(call.name)} if channel else {}
 
 
-def _shape(tensors: Any) -> str:
-    """Describe the first tensor, as `float32[4, 23]`."""
+def _first(tensors: Any) -> Any:
     while isinstance(tensors, _SEQUENCES):
         tensors = tensors[0]
-    return describe(tensors.dtype, tensors.shape)
+    return tensors
 
 
 @lru_cache(maxsize=4096)
 def describe(dtype: object, shape: Sequence[int]) -> str:
+    """As `float32[4, 23]`."""
     return f"{str(dtype).removeprefix('torch.')}{list(shape)}"
 
 

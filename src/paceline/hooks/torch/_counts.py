@@ -5,6 +5,7 @@ that we see, and whatever else it adds went past us.
 """
 
 from collections import Counter
+from collections.abc import Iterator
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -21,31 +22,27 @@ _SHORT_STEPS_TO_NOTE = 2
 
 
 class Tally(native.Tally):
-    """A group's own count."""
+    """A group's own count.
 
-    def __init__(self, group: object) -> None:
+    Attributes:
+        last_added: What the latest call added, and so what a shortcut credits for one like it.
+    """
+
+    def __init__(self, count: int | None) -> None:
         super().__init__()
-        self.at_start = self.expected = count_of(group)
+        self.at_start = self.expected = count
         self.in_flight = self.last_added = 0
-
-    def take_unseen(self, group: object) -> int:
-        """Return what it has added unseen, which from now on counts as seen."""
-        if self.expected is None or self.in_flight or (now := count_of(group)) is None:
-            return 0
-        unseen, self.expected = now - self.expected, now
-        return max(unseen, 0)
 
 
 class CountCheck:
     """
     Attributes:
         active: Whether counts are read in this step.
-        has_fallen_short: Whether any step has ended with calls that we did not see.
     """
 
     def __init__(self, dist: Any, groups: Groups) -> None:
-        self.active = self.has_fallen_short = False
-        self.tallies: WeakKeyDictionary[object, Tally] = WeakKeyDictionary()
+        self.active = False
+        self._tallies: WeakKeyDictionary[object, Tally] = WeakKeyDictionary()
         self._dist = dist
         self._groups = groups
         self._always = self._is_checked = False
@@ -53,12 +50,14 @@ class CountCheck:
 
     def read_in_every_step(self) -> None:
         """Call this between steps."""
-        self._always = self.active = True
         self._start_tallies()
+        self._always = self.active = True
 
     def tally(self, group: object) -> Tally:
-        if (known := self.tallies.get(group)) is None:
-            known = self.tallies[group] = Tally(group)
+        if (known := self._tallies.get(group)) is None:
+            count = _count(group)
+            # If every step is followed, the group is new, and all its calls are of this step.
+            known = self._tallies[group] = Tally(0 if self._always and count else count)
         return known
 
     def around(self, group: object, watch: Watch) -> Watch:
@@ -67,43 +66,50 @@ class CountCheck:
             return _credited(tally, group, watch)
         return watch
 
-    def on_step(self, ended: int) -> None:
-        for group, tally in list(self.tallies.items()) if self.active else ():
-            if unseen := tally.take_unseen(group):
-                self.has_fallen_short = True
-                self._count_short_step(group, tally, unseen)
+    def end_step(self, ended: int) -> list[Uncounted]:
+        """Return the groups that were found to have counted more than we saw."""
+        short = list(self._shortfalls()) if self.active else []
+        for each in short if self._is_checked else ():
+            self._short_steps[each.group] += 1
+            if self._short_steps[each.group] == _SHORT_STEPS_TO_NOTE:
+                note(each)
         self._is_checked = ended < _FIRST_CHECKED_STEPS or ended % _CHECK_EVERY == 0
         self.active = self._is_checked or self._always
         if self.active:
             self._start_tallies()
+        return short
+
+    def _all(self) -> Iterator[tuple[object, Tally]]:
+        for group in {*self._dist.distributed_c10d._world.pg_map, *self._tallies}:
+            if (tally := self.tally(group)).expected is not None:
+                yield group, tally
 
     def _start_tallies(self) -> None:
-        for group in {*self._dist.distributed_c10d._world.pg_map, *self.tallies}:
-            if (tally := self.tally(group)).expected is not None:
-                tally.at_start = tally.expected = count_of(group)
+        for group, tally in self._all():
+            tally.at_start = tally.expected = _count(group)
 
-    def _count_short_step(self, group: object, tally: Tally, unseen: int) -> None:
-        if self._is_checked and (channel := self._groups.channel(group)):
-            self._short_steps[channel.name] += 1
-            if self._short_steps[channel.name] == _SHORT_STEPS_TO_NOTE:
-                theirs = (tally.expected or 0) - (tally.at_start or 0)
-                note(Uncounted(channel.name, theirs - unseen, theirs))
+    def _shortfalls(self) -> Iterator[Uncounted]:
+        for group, tally in self._all():
+            start = tally.at_start or 0
+            ours, theirs = (tally.expected or 0) - start, (_count(group) or 0) - start
+            if ours < theirs and not tally.in_flight and (channel := self._groups.channel(group)):
+                yield Uncounted(channel.name, ours, theirs)
 
 
 def _credited(tally: Tally, group: object, watch: Watch) -> Watch:
     tally.in_flight += 1
-    before = count_of(group)
+    before = _count(group)
     try:
         yield from watch
     finally:
-        after = count_of(group)
+        after = _count(group)
         if tally.expected is not None and before is not None and after is not None:
             tally.last_added = after - before
             tally.expected += tally.last_added
         tally.in_flight -= 1
 
 
-def count_of(group: Any) -> int | None:
+def _count(group: Any) -> int | None:
     try:
         return int(group._get_sequence_number_for_group())
     except RuntimeError:  # Only gloo, NCCL, UCC and XCCL count.

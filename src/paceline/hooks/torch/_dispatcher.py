@@ -4,7 +4,7 @@ A kernel under the key `BackendSelect` sits below autograd, tensor subclasses an
 and above every back end. It also sees calls from C++, such as DDP's.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -14,6 +14,8 @@ from paceline.hooks.torch._patches import TorchPatches
 from paceline.journal import RECV, SEND
 
 WAIT_TENSOR = "wait_tensor"
+BUCKET = "allreduce_"
+"""The operator that DDP calls for its buckets."""
 # For each operator of `c10d`: its span's name, and the positions of its input and its output.
 _OPERATORS = {
     "allreduce_": ("all_reduce", 0, 0),
@@ -126,18 +128,17 @@ class Kernels:
             self._libraries.pop(name)._destroy()
             self.out.add(name)
 
-    def put_back(self, *, for_good: bool) -> None:
-        if for_good:
-            self._kept.update(self._kernels)
-        while self.out:
-            self._register(self.out.pop())
-
-    def keep(self, *operators: str) -> None:
-        """Have these in the dispatcher from now on."""
-        self._kept.update(operators)
-        for name in self.out.intersection(operators):
+    def put_back(self, operators: Iterable[str]) -> set[str]:
+        """Return those of them that were out."""
+        for name in (were_out := self.out.intersection(operators)):
             self.out.remove(name)
             self._register(name)
+        return were_out
+
+    def keep(self, operators: Collection[str]) -> None:
+        """Have these in the dispatcher from now on."""
+        self._kept.update(operators)
+        self.put_back(operators)
 
     def _call(
         self, watcher: Watcher, name: str, at: _Positions, keyset: Any, *args: Any, **kwargs: Any
@@ -178,6 +179,11 @@ class Kernels:
         self._retired.clear()
         while self._libraries:
             self._libraries.popitem()[1]._destroy()
+
+
+def operators_of(span: str | None = None) -> list[str]:
+    """Return the operators whose calls have this name, or all that have calls."""
+    return [operator for operator, (name, _, _) in _OPERATORS.items() if span in (name, None)]
 
 
 def unrecorded() -> Watch:

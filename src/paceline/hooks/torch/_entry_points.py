@@ -7,6 +7,7 @@ the others to the watchers here. Messages have none, as NCCL's count would not s
 import itertools
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -14,7 +15,7 @@ from typing import Any
 from paceline._native.spans import CallShortcut, Ledger, WaitShortcut
 from paceline.hooks.core import Watch, span_here
 from paceline.hooks.torch._collectives import Collectives, describe
-from paceline.hooks.torch._dispatcher import WAIT_TENSOR, Call, unrecorded
+from paceline.hooks.torch._dispatcher import BUCKET, WAIT_TENSOR, Call, operators_of, unrecorded
 from paceline.hooks.torch._loop import Loop
 from paceline.hooks.torch._patches import TorchPatches
 from paceline.journal import Phase, Stat
@@ -39,7 +40,7 @@ _METHODS = {
     "all_to_all": (2, "alltoall_base all_to_all_single"),
 }
 _ROOTED = ("broadcast", "reduce")
-# The functional collectives. Their input comes first, and then an all-to-all's rows to receive.
+# The functional collectives. Their input comes first, and then a root or the rows to receive.
 _FUNCTIONS = {
     "all_reduce": "all_reduce all_reduce_ all_reduce_coalesced all_reduce_coalesced_",
     "all_gather": "all_gather_into_tensor all_gather_into_tensor_out "
@@ -47,6 +48,7 @@ _FUNCTIONS = {
     "reduce_scatter": "reduce_scatter_tensor reduce_scatter_tensor_out "
     "reduce_scatter_tensor_coalesced",
     "all_to_all": "all_to_all_single",
+    "broadcast": "broadcast broadcast_",
 }
 
 
@@ -56,10 +58,10 @@ class Shared:
 
     ledger: Ledger
     tensor: type
+    strided: object
     has_override: Callable[[Any], bool]
     count_modes: Callable[[], int]
     address_of: Callable[[Any], int]
-    count_of: Callable[[Any], int]
     on_fault: Callable[[Exception], None]
     describe: object = describe
     stats: type = Stat
@@ -67,11 +69,12 @@ class Shared:
 
 @dataclass(frozen=True)
 class _Entry:
+    """An entry point. `group` and `input` are positions of arguments."""
+
     number: int
     name: str
     group: int
     input: int
-    """These two are positions of arguments."""
     is_functional: bool
 
     def shortcut(self, shared: Shared) -> Callable[..., CallShortcut]:
@@ -116,40 +119,46 @@ class EntryPoints:
     def _watch(self, packet: Any, watcher: Callable[..., Watch], shortcut: Any) -> None:
         for op in (packet, packet.default):
             self._patches.watch(op, "_op", watcher, what=None, shortcut=shortcut)
+        # TorchScript knows an operator by the `id` of this object.
+        if table := self._patches.find(self._torch, "jit._builtins._get_builtin_table", what=None):
+            table()[id(packet.op)] = packet._qualified_op_name
+            self._patches.undo.callback(table().pop, id(packet.op), None)
 
     def _shared(self) -> Shared:
         torch = self._torch
         return Shared(
             self._collectives.ledger,
             tensor=torch.Tensor,
+            strided=torch.strided,
             has_override=torch.overrides.has_torch_function_unary,
             count_modes=torch._C._len_torch_dispatch_stack,
             address_of=torch._C._storage_address,
-            count_of=torch.distributed.ProcessGroup._get_sequence_number_for_group,
             on_fault=self._patches.callback(partial(notice_fault, self._patches.activity)),
         )
 
     def _in_method(self, entry: _Entry, /, *args: Any, **kwargs: Any) -> Watch:
         options = kwargs.get("opts", args[-1])
-        root = getattr(options, "rootRank", None)
-        is_usual = len(args) > entry.input and (root is not None or entry.name not in _ROOTED)
-        if not is_usual or not self._goes_straight(args[entry.input]):
-            return self._left_to_kernels()
-        is_async = getattr(options, "asyncOp", True)
-        call = Call(entry.name, args[0], args[entry.input], args[1], is_async, _itself, root)
+        is_usual = len(args) > entry.input and hasattr(options, "asyncOp")
+        if not is_usual or not self._goes_straight(input := args[entry.input]):
+            return self._left_to_kernels(entry)
+        root = options.rootRank if entry.name in _ROOTED else None
+        call = Call(entry.name, args[0], input, args[1], options.asyncOp, _itself, root)
         return self._entered(entry, call, None)
 
     def _in_function(self, entry: _Entry, /, *args: Any, **kwargs: Any) -> Watch:
-        if len(args) <= entry.group:
-            return self._left_to_kernels()
+        has_rows = entry.name == "all_to_all"
+        if len(args) <= entry.group or (has_rows and not isinstance(args[1], list | tuple)):
+            return self._left_to_kernels(entry)
         if not self._reaches_back_end(input := args[0]):
             return unrecorded()
         name = group if isinstance(group := args[entry.group], str) else None
-        try:
-            call = Call(entry.name, self._resolve(name) if name else group, input, None, True, None)
-        except RuntimeError:  # The call will tell the script that there is no such group.
-            return unrecorded()
-        if entry.name == "all_to_all":
+        with suppress(RuntimeError):
+            group = self._resolve(name) if name else group
+        if not isinstance(group, self._torch.distributed.ProcessGroup):
+            return unrecorded()  # The call will tell the script that there is no such group.
+        root = args[1] if entry.name in _ROOTED else None
+        call = Call(entry.name, group, input, None, True, None, root)
+        if has_rows:
             row = math.prod(input.shape[1:]) * input.element_size()
             call = call._replace(received_bytes=sum(args[1]) * row)
         return self._entered(entry, call, name)
@@ -158,19 +167,21 @@ class EntryPoints:
         waits = self._collectives.waits
         return waits.for_tensor(tensor) if self._reaches_back_end(tensor) else unrecorded()
 
-    def _left_to_kernels(self) -> Watch:
-        self._collectives.kernels.put_back(for_good=False)
+    def _left_to_kernels(self, entry: _Entry) -> Watch:
+        self._collectives.kernels.put_back(operators_of(entry.name))
         return unrecorded()
 
     def _entered(self, entry: _Entry, call: Call, group_name: str | None) -> Watch:
         ledger = self._collectives.ledger
         ledger.inside = is_recorded = self._loop.is_blocked_by_caller()
+        if not is_recorded and entry.name == "all_reduce":
+            self._collectives.kernels.keep([BUCKET])  # It must not come and go under this thread.
         try:
             yield from self._collectives.watch(call)
         finally:
             ledger.inside = False
         if is_recorded:
-            self._collectives.open_route(entry.number, call.group, group_name)
+            self._collectives.open_route(entry.number, call, group_name)
 
     def _reaches_back_end(self, tensors: Any) -> bool:
         """If a functional call does not, whatever takes it calls again with plain tensors."""
@@ -180,7 +191,9 @@ class EntryPoints:
     def _goes_straight(self, tensors: Any) -> bool:
         """Whether these are real tensors, which no mode and no subclass takes in the dispatcher."""
         tensor = self._torch.Tensor
-        return not self._torch._C._len_torch_dispatch_stack() and all(
+        if not _listed(tensors) or self._torch._C._len_torch_dispatch_stack():
+            return False
+        return all(
             isinstance(each, tensor)
             and type(each).__torch_dispatch__ is tensor.__torch_dispatch__
             and not each.is_meta

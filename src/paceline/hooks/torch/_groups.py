@@ -43,8 +43,6 @@ class Channel:
     reducing: Reducing = Reducing.NO
     last_bucket: int | None = None
     """The number of the last bucket of the reduction in progress."""
-    has_unseen_buckets: bool = False
-    """Whether that reduction has buckets of which only the numbers are known."""
     pairs: dict[tuple[int, int], "Channel"] = field(default_factory=dict)
 
     def __post_init__(self) -> None:

@@ -38,7 +38,7 @@ class DataParallel:
         self._loop = loop
         self._backward = backward
         self._groups = groups
-        self._collectives = collectives
+        self._kernels = collectives.kernels
         self._by_reducer: WeakKeyDictionary[object, Reduction] = WeakKeyDictionary()
         ddp = "nn.parallel.DistributedDataParallel"
         escape = partial(loop.failures.note_escape, FORWARD)
@@ -70,15 +70,8 @@ class DataParallel:
             channel = self._groups.channel(model.process_group)
             if channel is None:
                 return None
-            size = sum(p.numel() * p.element_size() for p in model.parameters() if p.requires_grad)
-            catch_up = partial(self._catch_up, ref(model.process_group))
-            known = self._by_reducer[reducer] = Reduction(channel, ref(model), size, catch_up)
+            known = self._by_reducer[reducer] = Reduction(channel, ref(model), self._kernels)
         return known
-
-    def _catch_up(self, group: ref[Any]) -> None:
-        if self._collectives.check.active and (alive := group()) is not None:
-            self._collectives.ledger.close_routes()  # They know whether it is reducing.
-            self._collectives.catch_up(alive)
 
     def _join(self, gradients: bool, model: Any) -> Watch:
         """Under `join`, a rank that has run out of data answers the others' reductions."""
