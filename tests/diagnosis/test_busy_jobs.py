@@ -30,6 +30,7 @@ JOB = """
         return fault in sys.argv and step == 6 and dist.get_rank() == 1
 
     dist.init_process_group("gloo")
+    bound_early = dist.group.WORLD.allreduce
     own = [dist.new_group([rank]) for rank in range(2)][dist.get_rank()]
     layers = torch.nn.Sequential(*(Layer(4, 4) for _ in range(1 if "alone" in sys.argv else 20)))
     model = torch.nn.parallel.DistributedDataParallel(layers)
@@ -38,7 +39,7 @@ JOB = """
         for _ in range(40 * ("alone" in sys.argv) * dist.get_rank()):
             dist.all_reduce(torch.ones(1), group=own)
         if step == 4 and "bypass" in sys.argv:
-            dist.group.WORLD._get_backend(torch.device("cpu")).allreduce([torch.ones(9)]).wait()
+            bound_early([torch.ones(9)]).wait()  # Only a kernel can see it.
         time.sleep(1000 if strikes("stuck") else 0.3 * ("slow" in sys.argv) * dist.get_rank())
         model(torch.ones(2, 4)).sum().backward()
         optimizer.step()
@@ -52,7 +53,9 @@ def run(folder, *words):
     return verdict(folder)
 
 
-@pytest.mark.parametrize("words", [[], ["bypass"]], ids=["plain", "all miss a call"])
+@pytest.mark.parametrize(
+    "words", [[], ["bypass"], ["alone", "bypass"]], ids=["plain", "all miss a call", "one does"]
+)
 def test_a_slow_rank_is_named(tmp_path, words):
     first = run(tmp_path, "slow", *words)["findings"][0]
     assert (first["kind"], first["ranks"]) == ("straggler", [1])

@@ -74,7 +74,7 @@ def test_a_kernel_that_another_thread_uses_stays(job):
 def test_a_call_that_passes_by_is_noted_and_brings_the_kernels_back_for_good(job):
     outcome = job["caller_from_nowhere"]
     assert taken_out(outcome)[2:] == ["allreduce_ wait_tensor"] * 2 + ["none"] * 2
-    assert missed(outcome) == [[], [Missed("world", 41, 42)], [Missed("world", 41, 42)]]
+    assert missed(outcome) == [[], *[[Missed("world", 41, 42, step=3)]] * 2]
     assert recorded(outcome, 1) == recorded(outcome, 2)
 
 

@@ -14,7 +14,7 @@ NOTES = [
     journal.Inventory({"inventory": b"\xff\x00", "cpus": 1.5}),
     Group.of("g", [0, 2, 4, 9]),
     Group("g: 2 to 0", ((0, 3, 2),), "mesh_pp", "pp", parent="g", sender=2, receiver=0),
-    journal.Missed("g", ours=1, theirs=2),
+    journal.Missed("g", ours=1, theirs=2, step=3),
     journal.Uncounted("g", ours=1, theirs=2),
     journal.UnseenWaits("g", journal.Via.FUTURE),
     journal.Notice("text"),

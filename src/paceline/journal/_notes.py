@@ -122,6 +122,7 @@ class Missed(Note, frozen=True, tag="missed"):
     group: str
     ours: int
     theirs: int
+    step: int
 
 
 class Via(StrEnum):

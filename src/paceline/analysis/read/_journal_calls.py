@@ -126,7 +126,7 @@ def without_doubtful_numbers(job: RecordedJob) -> RecordedJob:
         group: notes
         for group, notes in missed.items()
         if len(notes) < len(job.by_number.keys() & job.members.get(group, job.by_number))
-        or len({note.theirs - note.ours for note in notes.values()}) > 1
+        or len({(note.step, note.theirs - note.ours) for note in notes.values()}) > 1
     }
     if not doubtful:
         return job
@@ -141,7 +141,7 @@ def without_doubtful_numbers(job: RecordedJob) -> RecordedJob:
     return replace(
         job,
         ranks=[replace(rank, calls=unnumbered(rank.calls)) for rank in job.ranks],
-        unseen_waits=Caveat(Topic.UNCOUNTED_CALLS, list(notes), part=part, text=note.group),
+        blind_spot=Caveat(Topic.UNCOUNTED_CALLS, list(notes), part=part, text=note.group),
         misnumbered=True,
     )
 

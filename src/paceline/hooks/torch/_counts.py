@@ -17,7 +17,7 @@ from paceline.recorder import note
 
 _FIRST_CHECKED_STEPS = 8
 _CHECK_EVERY = 32
-# Once may be chance: another thread's call can straddle the start of a step.
+# A single call, as for a set-up, hides too little waiting to cast doubt on a whole job.
 _SHORT_STEPS_TO_NOTE = 2
 
 
@@ -25,13 +25,21 @@ class Tally(native.Tally):
     """A group's own count.
 
     Attributes:
+        at_start: Of this step, or None if that is not known.
         last_added: What the latest call added, and so what a shortcut credits for one like it.
     """
 
     def __init__(self, count: int | None) -> None:
         super().__init__()
         self.at_start = self.expected = count
-        self.in_flight = self.last_added = 0
+        self.begun = self.ended = self.last_added = 0
+
+    def read(self, group: object) -> tuple[int, int] | None:
+        """Return the count that we expect and the group's, unless another thread is calling."""
+        ended, expected, count = self.ended, self.expected, _count(group)
+        if self.begun != ended or expected is None or count is None:
+            return None
+        return expected, count
 
 
 class CountCheck:
@@ -86,18 +94,21 @@ class CountCheck:
 
     def _start_tallies(self) -> None:
         for group, tally in self._all():
-            tally.at_start = tally.expected = _count(group)
+            tally.at_start = None
+            if (counts := tally.read(group)) and tally.expected is not None:
+                tally.at_start = counts[1]
+                tally.expected += counts[1] - counts[0]  # Another thread may have added since.
 
     def _shortfalls(self) -> Iterator[Uncounted]:
         for group, tally in self._all():
-            start = tally.at_start or 0
-            ours, theirs = (tally.expected or 0) - start, (_count(group) or 0) - start
-            if ours < theirs and not tally.in_flight and (channel := self._groups.channel(group)):
-                yield Uncounted(channel.name, ours, theirs)
+            if tally.at_start is not None and (counts := tally.read(group)):
+                ours, theirs = (count - tally.at_start for count in counts)
+                if ours < theirs and (channel := self._groups.channel(group)):
+                    yield Uncounted(channel.name, ours, theirs)
 
 
 def _credited(tally: Tally, group: object, watch: Watch) -> Watch:
-    tally.in_flight += 1
+    tally.begun += 1
     before = _count(group)
     try:
         yield from watch
@@ -106,7 +117,7 @@ def _credited(tally: Tally, group: object, watch: Watch) -> Watch:
         if tally.expected is not None and before is not None and after is not None:
             tally.last_added = after - before
             tally.expected += tally.last_added
-        tally.in_flight -= 1
+        tally.ended += 1
 
 
 def _count(group: Any) -> int | None:

@@ -180,7 +180,7 @@ class EntryPoints:
             yield from self._collectives.watch(call)
         finally:
             ledger.inside = False
-        if is_recorded:
+        if is_recorded and len(_listed(call.input)) == 1:
             self._collectives.open_route(entry.number, call, group_name)
 
     def _reaches_back_end(self, tensors: Any) -> bool:

@@ -44,7 +44,7 @@ class Shortcuts:
         if short := self._collectives.check.end_step(ended):
             self._kernels.keep([*operators_of(), WAIT_TENSOR])
             for each in short if self._was_out else ():
-                note(Missed(each.group, each.ours, each.theirs))
+                note(Missed(each.group, each.ours, each.theirs, ended))
         if self._are_on:
             busy = (op for op, calls in self._by_entry_points.items() if calls >= self._least(op))
             self._kernels.take_out({*busy, WAIT_TENSOR} - self._by_others)
