@@ -135,7 +135,8 @@ def unusual_arguments(folder):
         with suppress(TypeError):
             if RANK:
                 world.allreduce([x], "sum")
-        dist.all_reduce(torch.ones(2, device="meta"), async_op=True)
+        with suppress(NotImplementedError):  # As in PyTorch 2.9.
+            dist.all_reduce(torch.ones(2, device="meta"), async_op=True)
         world.allreduce([x]).wait()
         world.allreduce((x,), dist.AllreduceOptions()).wait()
         world.broadcast(x, 1).wait()

@@ -20,7 +20,8 @@ with observed(pathlib.Path(sys.argv[1])):
         lambda: torch.autograd.grad(x.sum(), model.module.weight),
     ):
         with contextlib.suppress(RuntimeError):
-            print(fails())
+            fails()
+            sys.exit("it did not fail")
     list(torch.utils.data.DataLoader(range(3)))
 """
 
@@ -28,6 +29,6 @@ with observed(pathlib.Path(sys.argv[1])):
 @pytest.mark.slow
 @needs("torch")
 def test_each_is_noted_once_but_not_a_gradient_that_trains_nothing(tmp_path):
-    assert python(SCRIPT, tmp_path, cwd=ROOT / "tests") == ""
+    python(SCRIPT, tmp_path, cwd=ROOT / "tests")
     assert [e.stats["span"] for e in events(tmp_path, name="escaped")] == ["forward", "backward"]
     assert [e.stats["batches"] for e in events(tmp_path, name="exhausted")] == [3]

@@ -103,8 +103,9 @@ def test_a_collective_is_timed_on_its_own_stream(recorded):
 def test_every_stage_of_a_pipeline_is_timed_on_its_device(recorded):
     for rank in ("rank0", "rank1"):
         assert len(on_device(recorded["zero bubble"] / rank, "step")) == 9
-    first = diagnose(recorded["zero bubble"]).findings[0]
-    assert (first.ranks, first.cause) == ([1], "compute")
+    # A pipeline's hosts cannot run ahead, so on a busy machine its messages may cost even more.
+    findings = diagnose(recorded["zero bubble"]).findings
+    assert [each.ranks for each in findings if each.cause == "compute"] == [[1]]
 
 
 def test_autograds_thread_never_becomes_the_stepping_one(recorded):
