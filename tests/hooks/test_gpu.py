@@ -31,7 +31,7 @@ PLANS = {
     "tensor": SLOW_GPU | {"layout": "tensor", "work_ms": 240, "ms": 240, "steps": 8},
     "generic graph": SLOW_GPU | {"layout": "graph", "generic": True},
     "unread graph": WHOLE_GRAPH | {"steps": 12},
-    "zero bubble": SLOW_GPU | {"layout": "zero bubble"},
+    "zero bubble": SLOW_GPU | {"layout": "zero bubble", "ms": 360},
     "slow loader": SLOW_GPU | {"layout": "FSDP2", "site": "input", "syncs": True},
     "hidden loader": SLOW_GPU | {"layout": "DDP", "site": "input", "ms": 20},
     "slow host": SLOW_GPU | {"layout": "DDP", "site": "host", "ms": 300, "syncs": True},
@@ -103,9 +103,8 @@ def test_a_collective_is_timed_on_its_own_stream(recorded):
 def test_every_stage_of_a_pipeline_is_timed_on_its_device(recorded):
     for rank in ("rank0", "rank1"):
         assert len(on_device(recorded["zero bubble"] / rank, "step")) == 9
-    # A pipeline's hosts cannot run ahead, so on a busy machine its messages may cost even more.
-    findings = diagnose(recorded["zero bubble"]).findings
-    assert [each.ranks for each in findings if each.cause == "compute"] == [[1]]
+    first = diagnose(recorded["zero bubble"]).findings[0]
+    assert (first.ranks, first.cause) == ([1], "compute")
 
 
 def test_autograds_thread_never_becomes_the_stepping_one(recorded):
