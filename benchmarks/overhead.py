@@ -46,6 +46,7 @@ for block in range(int(sys.argv[1])):
     blocks.append(ends[1:])
 if distributed.get_rank() == 0:
     pathlib.Path("blocks.json").write_text(json.dumps(blocks))
+time.sleep(0.2)  # gloo's thread aborts a process that exits while it frees the last tensor.
 distributed.destroy_process_group()
 """
 MANY_COLLECTIVES = """
@@ -81,6 +82,7 @@ for block in range(int(sys.argv[1])):
         step(50)
     blocks.append(step(2000))
 pathlib.Path("blocks.json").write_text(json.dumps(blocks))
+time.sleep(0.2)  # gloo's thread aborts a process that exits while it frees the last tensor.
 distributed.destroy_process_group()
 """
 WARM_UP = 2  # Blocks.
@@ -124,7 +126,7 @@ def within_one_run(label, blocks):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=6)
     parser.add_argument("--blocks", type=int, default=30, help="of ten steps, in each run")
     options = parser.parse_args()
     print(harness.machine())
