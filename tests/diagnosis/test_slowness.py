@@ -186,6 +186,16 @@ def test_uneven_work_is_a_rotating_straggler(verdict_of):
     assert essence(verdict_of(job).findings[0]) == ("straggler", EVERYONE, "compute", "rotating")
 
 
+def test_uneven_work_that_queueing_may_explain_is_not_health(verdict_of):
+    job = data_parallel(ranks=8)
+    queued = job.random.exponential(2.8, (8, 60))
+    job["forward"][:] += queued
+    job.cpu_wait += queued
+    verdict = verdict_of(job)
+    assert queued.mean() < 0.1 * verdict.step_ms
+    assert (verdict.findings, verdict.doubt) == ([], "busy_machine")
+
+
 def test_several_faults_come_costliest_first(verdict_of):
     job = data_parallel()
     job["load"][:] += 8

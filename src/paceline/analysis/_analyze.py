@@ -107,7 +107,7 @@ def _caveats(job: RecordedJob, speed: Speed, *, is_alone: bool) -> Iterator[Cave
         yield Caveat(Topic.EARLIER_STEPS, count=job.unread_steps)
     if speed.suspended_steps:
         yield Caveat(Topic.SUSPENDED, count=speed.suspended_steps, ms=speed.suspended_ms)
-    if speed.cpu_wait_share >= thresholds.BUSY_CPU_WAIT:
+    if speed.cpu_wait_share >= thresholds.BUSY_CPU_WAIT or speed.blames_cores:
         yield Caveat(Topic.BUSY_MACHINE, share=speed.cpu_wait_share)
 
 

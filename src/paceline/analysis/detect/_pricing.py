@@ -3,6 +3,8 @@
 Faults come first. What is left once they are fixed is uneven work, and after that the schedule.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from paceline.analysis import thresholds
@@ -16,9 +18,16 @@ from paceline.analysis.model import Ints, RecordedJob
 from paceline.profile import COLLECTIVE, COMPUTE
 
 
+class Priced(NamedTuple):
+    findings: list[Slowness]
+    replay: Replay | None
+    blames_cores: bool = False
+    """Whether uneven work would be a finding, had the ranks not waited for cores."""
+
+
 def find_slowness(
     job: RecordedJob, matrix: StepMatrix, matched: Matched | None, stages: Ints
-) -> tuple[list[Slowness], Replay]:
+) -> Priced:
     waits = explain_waits(matched) if matched else None
     replay = Replay(job, matrix, matched, waits, stages)
     on_host = thresholds.ON_HOST_WITHOUT_CPU_WAIT if matrix.cpu_wait is None else thresholds.ON_HOST
@@ -33,7 +42,7 @@ def find_slowness(
         if fault.kind == Kind.IMBALANCE or fault.excess.max(axis=0).sum() >= min_loss
     ]
 
-    findings = []
+    findings, blames_cores = [], False
     # Where work varies all the time, its peaks are no faults of their own.
     evening = replay.evening(_fixes(faults))
     varies = evening is not None and evening.variation >= thresholds.MIN_VARIATION
@@ -44,6 +53,8 @@ def find_slowness(
         if cost >= _min_uneven_cost(job, matrix, faults):
             faults, evening = rest, unpeaked
             findings.append(measurer.uneven_work(cost, unpeaked.variation))
+        elif matrix.cpu_wait is not None and job.unseen_waits is None:
+            blames_cores = cost >= thresholds.MIN_UNEVEN_COST
 
     all_fixed = replay.saving(_fixes(faults))
     for fault in faults:
@@ -58,7 +69,7 @@ def find_slowness(
         fixes: list[Fix | Evening] = [*_fixes(faults), evening]
         if (bubble := replay.bubble(fixes)) >= thresholds.MIN_COST:
             findings.append(measurer.bubble(bubble, replay.bubble(fixes, halved=True)))
-    return findings, replay
+    return Priced(findings, replay, blames_cores)
 
 
 def _fixes(faults: list[Fault]) -> list[Fix]:

@@ -35,7 +35,7 @@ def with_rise(
     since = matrix.numbers >= rise.since_step
     if not since.all() and since.sum() >= thresholds.MIN_RISE_STEPS:
         recent = matrix[since]
-        for found in find_slowness(job, recent, match_calls(job, recent), stages)[0]:
+        for found in find_slowness(job, recent, match_calls(job, recent), stages).findings:
             noise = found.cause == Cause.COMPUTE and not proven
             if noise or found.pattern == Pattern.ROTATING or not _explains(found, rise):
                 continue

@@ -7,7 +7,7 @@ import numpy as np
 from paceline.analysis import thresholds
 from paceline.analysis.detect._batches import throughput
 from paceline.analysis.detect._pauses import abandoned_functions, explained, is_usual
-from paceline.analysis.detect._pricing import find_slowness
+from paceline.analysis.detect._pricing import Priced, find_slowness
 from paceline.analysis.detect._rise import can_rise, find_rise
 from paceline.analysis.detect._script import sees_model
 from paceline.analysis.detect._slowdown import with_rise
@@ -51,6 +51,8 @@ class Speed:
     past_is_compared: bool
     """Whether there were enough steps to show a slowdown."""
     cpu_wait_share: float
+    blames_cores: bool
+    """Whether uneven work was put down to that waiting."""
     matrix: StepMatrix
     stages: Ints
     critical_path: CriticalPath | None
@@ -62,7 +64,8 @@ def measure_speed(job: RecordedJob, past: History | None = None) -> Speed:
     matched = match_calls(job, matrix)
     stages = find_stages(job, matrix, matched)
     obstacle = _obstacle(job, matrix, matched)
-    findings, replay = ([], None) if obstacle else find_slowness(job, matrix, matched, stages)
+    priced = Priced([], None) if obstacle else find_slowness(job, matrix, matched, stages)
+    findings, replay = priced.findings, priced.replay
     history, unexplained = extended(past, job, matrix), None
     if replay and (rise := find_rise(history)):
         findings, unexplained = with_rise(findings, rise, job, matrix, stages)
@@ -89,6 +92,7 @@ def measure_speed(job: RecordedJob, past: History | None = None) -> Speed:
         script_is_judged=job.from_journals and sees_model(job),
         past_is_compared=can_rise(history),
         cpu_wait_share=cpu_wait / wall if wall else 0,
+        blames_cores=priced.blames_cores,
         matrix=matrix,
         stages=stages,
         critical_path=replay.critical_path if replay else None,
