@@ -9,6 +9,8 @@ from hypothesis import given, settings, strategies as st
 
 from paceline import diagnosis, journal, profile
 from paceline.analysis import analyze
+from paceline.analysis.detect._lines import _compare
+from paceline.analysis.detect._stacks import Tally
 from paceline.analysis.read import read_job
 from paceline.report._page import render
 from paceline.report._wording import verdict_of as verdict_from
@@ -60,6 +62,17 @@ def test_a_function_that_holds_most_of_the_loss_is_named(tmp_path):
 
 def test_a_loss_that_is_spread_over_functions_names_only_their_caller(tmp_path):
     assert named(sampled(tmp_path, ["a", "b", "c"])) == "main"
+
+
+def test_a_caller_is_not_named_for_lying_deeper_elsewhere():
+    def stack(*functions):
+        return tuple(journal.Frame("train.py", 1, function) for function in functions)
+
+    slow, usual = Tally(), Tally()
+    slow.add(stack("main", "forward", "resample"), 20, 100)
+    for tally in (slow, usual):
+        tally.add(stack("main", "loss", "features", "forward"), 10, 50)
+    assert _compare(slow, usual, 0.5).frame.function == "resample"
 
 
 def test_a_few_samples_name_nothing(tmp_path):

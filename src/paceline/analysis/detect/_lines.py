@@ -33,7 +33,8 @@ class _Suspect:
     ms: float = 0
     usual_ms: float = 0
     variance: float = 0
-    depth: int = 0
+    most_lost: tuple[float, int] = (-math.inf, 0)
+    """Its largest loss in one stack, and its depth there. It may lie deeper where it loses none."""
 
     @property
     def lost(self) -> float:
@@ -176,7 +177,8 @@ def _compare(
                 suspect.ms += ms * (tally is slow)
                 suspect.usual_ms += ms * (tally is usual)
                 suspect.variance += ms**2 / tally.samples[stack]
-                suspect.depth = max(suspect.depth, depth)
+                here = slow.ms.get(stack, 0) - usual.ms.get(stack, 0), depth
+                suspect.most_lost = max(suspect.most_lost, here)
     lost = slow.total - usual.total
     likely = {
         key: suspect
@@ -190,7 +192,7 @@ def _compare(
     enough = thresholds.INNER_SHARE * max(suspect.lost for suspect in likely.values())
     named = max(
         (key for key, suspect in likely.items() if suspect.lost >= enough),
-        key=lambda key: (is_own(key), likely[key].depth, likely[key].lost),
+        key=lambda key: (is_own(key), likely[key].most_lost[1], likely[key].lost),
     )
     frame = named
     if named.line == _ANY_LINE:
