@@ -185,7 +185,7 @@ def main() -> None:
         rows = [
             [
                 *(before.case.framework, before.case.name, fix),
-                *(f"{share:.0%}" for share in (before.verdict.findings[0].cost, after.gain)),
+                *(f"{share:.1%}" for share in (before.verdict.findings[0].cost, after.gain)),
             ]
             for (before, fix, _), after in zip(fixes, fixed, strict=False)
         ]
