@@ -38,7 +38,8 @@ class Launch:
 
     def run(self, stream):
         timeline = state.timeline
-        timeline.wait(timeline.last(stream, state.queue_depth))
+        if not timeline.advancing:  # A garbage collector's hook would wait for its own caller.
+            timeline.wait(timeline.last(stream, state.queue_depth))
         after = [launch.place for launch in self.after if launch and launch.place]
         if self.meet:
             self.place = self.meet(lambda more, meeting: self._run(stream, after + more, meeting))

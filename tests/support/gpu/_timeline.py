@@ -24,7 +24,7 @@ class Timeline:
         self._file, self._rank = file, rank
         self._read = 0
         self._lock = threading.RLock()
-        self._advancing = False
+        self.advancing = False
         self._launched = defaultdict(int)
         self._waiting = defaultdict(deque)
         self._ends = defaultdict(list)
@@ -60,10 +60,10 @@ class Timeline:
     def end(self, place):
         """Return when a launch of this rank ends: `FOREVER` if that is not known yet."""
         with self._lock:
-            if self._end(self._rank, place) is None and not self._advancing:
-                self._advancing = True  # The garbage collector may bring us here again.
+            if self._end(self._rank, place) is None and not self.advancing:
+                self.advancing = True  # The garbage collector may bring us here again.
                 self._advance()
-                self._advancing = False
+                self.advancing = False
             return self._end(self._rank, place) or FOREVER
 
     def is_over(self, place):
