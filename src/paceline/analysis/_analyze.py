@@ -21,7 +21,7 @@ from paceline.analysis.findings import (
 from paceline.analysis.history import Activity, History, is_stall, split_time
 from paceline.analysis.model import RecordedJob
 from paceline.analysis.read import read_job
-from paceline.profile import CHECKPOINT, COMPILE, EVALUATION, Profile
+from paceline.profile import Profile
 
 # Other caveats say which steps were judged, or how the recording was read.
 _HIDES_FAULTS = {Topic.BUSY_MACHINE, Topic.DROPPED_SPANS, Topic.RECORDING_GAP}
@@ -120,7 +120,7 @@ def _contradictions(
     if hindered:
         yield Caveat(Topic.HINDERED_DEVICES, sorted(set(chain(*hindered))))
     times, usual = speed.matrix.step_times, speed.matrix.typical_step
-    pauses = speed.matrix.spent[[CHECKPOINT, COMPILE, EVALUATION]].sum(axis=0).max(axis=0)
+    pauses = speed.matrix.pauses
     stalled = (times - pauses - usual)[is_stall(times - pauses, usual)].sum()
     if stalled >= thresholds.WARNING_SHARE * times.sum():
         yield Caveat(Topic.STALLED, share=float(stalled / times.sum()))

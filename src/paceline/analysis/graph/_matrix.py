@@ -43,6 +43,12 @@ class StepMatrix:
         time: Floats = self.spent.sum(axis=0) - self.spent[COLLECTIVE]
         return time
 
+    @property
+    def pauses(self) -> Floats:
+        """By step: the longest that a rank spent on checkpoints, compilation and evaluation."""
+        time: Floats = self.spent[[CHECKPOINT, COMPILE, EVALUATION]].sum(axis=0).max(axis=0)
+        return time
+
     @cached_property
     def step_times(self) -> Floats:
         times: Floats = np.mean(self.end - self.start, axis=0)
@@ -82,8 +88,7 @@ def step_matrix(job: RecordedJob) -> StepMatrix:
     steps = side_by_side([rank.steps for rank in job.ranks])
     numbers, times = steps.numbers, steps.step_times
     suspended = np.all([_near(numbers, rank.suspended_steps) for rank in job.ranks], axis=0)
-    pauses = steps.spent[[CHECKPOINT, COMPILE, EVALUATION]].sum(axis=0).max(axis=0)
-    warm_up = 0 if job.unread_steps else _warm_up(numbers, times - pauses)
+    warm_up = 0 if job.unread_steps else _warm_up(numbers, times - steps.pauses)
     kept = ~suspended & (np.arange(len(numbers)) >= warm_up)
     compiles = steps.spent[COMPILE] > 0
     if (compiles & kept).sum(axis=1).max() < thresholds.MIN_COMPILATIONS:

@@ -13,7 +13,7 @@ from typing import Any
 from paceline._native import spans as native
 from paceline.hooks.core import Watch, span_here
 from paceline.hooks.torch._counts import CountCheck
-from paceline.hooks.torch._dispatcher import Call, Kernels, unrecorded
+from paceline.hooks.torch._dispatcher import SEQUENCES, Call, Kernels, unrecorded
 from paceline.hooks.torch._groups import Channel, Groups, Reducing
 from paceline.hooks.torch._loop import Loop
 from paceline.hooks.torch._patches import TorchPatches
@@ -25,12 +25,11 @@ from paceline.journal import RECV, SEND, Phase, Stat
 _MAX_SOURCES_PER_STEP = 16
 _ALL_SOURCES_EVERY = 256
 
-_OF_COVERED_CALLS = "allgather_", "broadcast_"  # The operators that DDP uses in them.
+_OF_COVERED_CALLS = "allgather_", "broadcast_"  # What DDP calls within `as_one`.
 
 # These are read for each call, where an enum's attribute is slow.
 _GROUP, _SEQ, _BYTES, _ASYNC = Stat.GROUP, Stat.SEQ, Stat.BYTES, Stat.ASYNC
 _COLLECTIVE, _SHAPE = Phase.COLLECTIVE, Stat.SHAPE
-_SEQUENCES = list, tuple
 
 
 @dataclass(slots=True)
@@ -165,7 +164,7 @@ def _numbered(call: Call, whole: Channel) -> dict[Stat, Any]:
 
 
 def _first(tensors: Any) -> Any:
-    while isinstance(tensors, _SEQUENCES):
+    while isinstance(tensors, SEQUENCES):
         tensors = tensors[0]
     return tensors
 
@@ -180,6 +179,6 @@ def _size(tensors: Any) -> int:
     """Return the bytes in a tensor, or in nested lists of them."""
     if tensors is None:
         return 0
-    if isinstance(tensors, _SEQUENCES):
+    if isinstance(tensors, SEQUENCES):
         return _size(tensors[0]) if len(tensors) == 1 else sum(map(_size, tensors))
     return int(tensors._values().nbytes if tensors.is_sparse else tensors.nbytes)

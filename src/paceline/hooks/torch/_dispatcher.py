@@ -41,6 +41,7 @@ _OPERATORS = {
     "recv_any_source_": (RECV, 0, 0),
 }
 _SINCE_2_14 = {"gather_into_tensor_"}
+SEQUENCES = list, tuple
 
 
 class Call(NamedTuple):
@@ -184,6 +185,11 @@ class Kernels:
 def operators_of(span: str | None = None) -> list[str]:
     """Return the operators whose calls have this name, or all that have calls."""
     return [operator for operator, (name, _, _) in _OPERATORS.items() if span in (name, None)]
+
+
+def listed(tensors: Any) -> Any:
+    """Return a call's input or output as a sequence, also if it is a single tensor."""
+    return tensors if isinstance(tensors, SEQUENCES) else (tensors,)
 
 
 def unrecorded() -> Watch:

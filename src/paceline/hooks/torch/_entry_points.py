@@ -15,7 +15,14 @@ from typing import Any
 from paceline._native.spans import CallShortcut, Ledger, WaitShortcut
 from paceline.hooks.core import Watch, span_here
 from paceline.hooks.torch._collectives import Collectives, describe
-from paceline.hooks.torch._dispatcher import BUCKET, WAIT_TENSOR, Call, operators_of, unrecorded
+from paceline.hooks.torch._dispatcher import (
+    BUCKET,
+    WAIT_TENSOR,
+    Call,
+    listed,
+    operators_of,
+    unrecorded,
+)
 from paceline.hooks.torch._loop import Loop
 from paceline.hooks.torch._patches import TorchPatches
 from paceline.journal import Phase, Stat
@@ -180,29 +187,25 @@ class EntryPoints:
             yield from self._collectives.watch(call)
         finally:
             ledger.inside = False
-        if is_recorded and len(_listed(call.input)) == 1:
+        if is_recorded and len(listed(call.input)) == 1:
             self._collectives.open_route(entry.number, call, group_name)
 
     def _reaches_back_end(self, tensors: Any) -> bool:
         """If a functional call does not, whatever takes it calls again with plain tensors."""
-        has_override = self._torch.overrides.has_torch_function(_listed(tensors))
+        has_override = self._torch.overrides.has_torch_function(listed(tensors))
         return not has_override and self._goes_straight(tensors)
 
     def _goes_straight(self, tensors: Any) -> bool:
         """Whether these are real tensors, which no mode and no subclass takes in the dispatcher."""
         tensor = self._torch.Tensor
-        if not _listed(tensors) or self._torch._C._len_torch_dispatch_stack():
+        if not listed(tensors) or self._torch._C._len_torch_dispatch_stack():
             return False
         return all(
             isinstance(each, tensor)
             and type(each).__torch_dispatch__ is tensor.__torch_dispatch__
             and not each.is_meta
-            for each in _listed(tensors)
+            for each in listed(tensors)
         )
-
-
-def _listed(tensors: Any) -> Any:
-    return tensors if isinstance(tensors, list | tuple) else (tensors,)
 
 
 def _itself(work: object) -> object:

@@ -6,6 +6,7 @@ from weakref import ref
 
 from paceline._native.spans import Issued, Ledger
 from paceline.hooks.core import Watch
+from paceline.hooks.torch._dispatcher import SEQUENCES, listed
 from paceline.hooks.torch._groups import Channel
 from paceline.hooks.torch._loop import Loop
 from paceline.hooks.torch._patches import TorchPatches
@@ -36,8 +37,8 @@ class Waits:
             self._ledger.add_work(work, issued)
 
     def expect_tensors(self, outputs: Any, issued: Issued) -> None:
-        for tensor in outputs if isinstance(outputs, list | tuple) else (outputs,):
-            if not isinstance(tensor, list | tuple) and not tensor.is_sparse:
+        for tensor in listed(outputs):
+            if not isinstance(tensor, SEQUENCES) and not tensor.is_sparse:
                 self._by_storage[self._storage_address(tensor)] = issued
         if len(self._by_storage) >= Ledger.MAX_UNWAITED:
             unwaited = [item for item in self._by_storage.items() if not item[1].waited]
